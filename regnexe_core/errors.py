@@ -1,0 +1,69 @@
+"""The exception tree.
+
+RegnexeError
+    PluginError           a mistake in a plugin, or in how plugins are put together
+    ToolError             a tool failed; the message is written for the model
+    SessionError          a session is busy, waits for approval, or cannot be read or written
+    ModelError            a model failed; the message carries the vendor's words
+        ModelSetupError   no model, no key or an unknown vendor: raised, where the others end a run as "error"
+        ModelKeyError     the vendor refused the key
+        RateLimitError
+        ContextTooLongError
+"""
+
+from collections.abc import Iterable
+
+
+class RegnexeError(Exception):
+    """The base of every error that Regnexe raises."""
+
+
+class PluginError(RegnexeError):
+    """A mistake in a plugin, or in how plugins are put together."""
+
+
+class ToolError(RegnexeError):
+    """Raise this in a tool to tell the model what went wrong."""
+
+
+class SessionError(RegnexeError):
+    """A session is busy, waits for approval, or cannot be read or written."""
+
+
+class ModelError(RegnexeError):
+    """A model failed. `status` is the HTTP status, where there was one."""
+
+    def __init__(self, message: str, *, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ModelSetupError(ModelError):
+    """No request could be made: there is no model, no key, or no such vendor."""
+
+
+class ModelKeyError(ModelError):
+    """The vendor refused the key."""
+
+
+class RateLimitError(ModelError):
+    """The vendor still asked us to slow down when the retries ended."""
+
+
+class ContextTooLongError(ModelError):
+    """The conversation does not fit the model's context."""
+
+
+def did_you_mean(wrong: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that names the nearest of `known`; empty if none is near."""
+    from difflib import get_close_matches
+
+    # People leave out the plugin's id or get it wrong, so the last part of an id is compared too.
+    spellings: dict[str, list[str]] = {}
+    for name in known:
+        for spelling in {name.lower(), name.lower().rpartition(".")[2]}:
+            spellings.setdefault(spelling, []).append(name)
+    near = get_close_matches(wrong.lower(), spellings, cutoff=0.7)
+    near = near or get_close_matches(wrong.lower().rpartition(".")[2], spellings, cutoff=0.6)
+    names = list(dict.fromkeys(name for spelling in near for name in spellings[spelling]))[:3]
+    return f" Did you mean {' or '.join(map(repr, names))}?" if names else ""

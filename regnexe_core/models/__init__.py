@@ -1,0 +1,1 @@
+"""Neutral messages, and the models that answer them."""
