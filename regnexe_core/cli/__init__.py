@@ -1,0 +1,80 @@
+"""The `regnexe` command. Each subcommand is a module of this package, named in `COMMANDS`."""
+
+import os
+import sys
+import threading
+from typing import Annotated, NoReturn
+
+import typer
+
+from regnexe_core.cli import output
+from regnexe_core.cli.call import call
+from regnexe_core.cli.listing import list_capabilities
+from regnexe_core.cli.options import Command, with_shared_options
+from regnexe_core.cli.run import run
+from regnexe_core.cli.show import show
+from regnexe_core.errors import RegnexeError
+
+COMMANDS: dict[str, Command] = {"run": run, "list": list_capabilities, "show": show, "call": call}
+
+_GRACE_SECONDS = 1.0
+
+
+def main() -> NoReturn:
+    output.show_logs()
+    status = _dispatch()
+    watchdog = threading.Timer(_GRACE_SECONDS, _abandon_threads, [status])
+    watchdog.daemon = True
+    watchdog.start()
+    sys.exit(status)
+
+
+def _dispatch() -> int:
+    try:
+        _application()(prog_name="regnexe")
+    except SystemExit as stop:
+        if isinstance(stop.code, int | None):
+            return stop.code or 0
+        output.problem(str(stop.code))
+        return 1
+    except RegnexeError as error:
+        if output.debugging():
+            raise
+        output.problem(str(error))
+        return 1
+    return 0
+
+
+def _application() -> typer.Typer:
+    # Plain help and errors: rich would read brackets as markup, and is slow to import.
+    application = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    application.callback()(_regnexe)
+    for name, command in COMMANDS.items():
+        application.command(name)(with_shared_options(command))
+    return application
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib_metadata import version
+
+        output.result(f"regnexe {version('regnexe')}")
+        raise typer.Exit
+
+
+def _regnexe(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Run LLM agents made of plugins. Options follow the command: regnexe run GOAL -p tools.py"""
+
+
+def _abandon_threads(status: int) -> None:
+    # Python waits for every thread before it exits, and nothing can stop a blocking tool that outlived its run.
+    if any(not thread.daemon and thread is not threading.main_thread() for thread in threading.enumerate()):
+        os._exit(status)

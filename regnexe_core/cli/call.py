@@ -1,0 +1,37 @@
+"""`regnexe call ID JSON`"""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from regnexe_core.cli import output
+from regnexe_core.cli.options import Options
+from regnexe_core.plugins.results import result_text
+
+_EXAMPLE = """Write an object in single quotes, such as '{"city": "Oslo"}'."""
+
+
+def call(
+    options: Options,
+    capability_id: Annotated[str, typer.Argument(metavar="ID", help="The id of a tool.")],
+    arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="Its arguments, as a JSON object.")] = "{}",
+) -> None:
+    """Run one tool, with no model and no approval, and print its result."""
+    parsed = _parse(arguments)
+    with options.builder().build() as agent:
+        value = agent.call(capability_id, parsed)
+        if options.json and isinstance(value, str):
+            output.json_result(value)
+        else:
+            output.result(result_text(value))
+
+
+def _parse(arguments: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(arguments)
+    except (ValueError, RecursionError) as error:
+        raise typer.BadParameter(f"{error}. {_EXAMPLE}", param_hint="JSON") from None
+    if not isinstance(parsed, dict):
+        raise typer.BadParameter(f"it is not an object. {_EXAMPLE}", param_hint="JSON")
+    return parsed

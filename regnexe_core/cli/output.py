@@ -1,0 +1,68 @@
+"""The two streams: results on standard output, all else on standard error. Text is made printable on its way out."""
+
+import json
+import logging
+import os
+import sys
+from functools import cache
+from typing import TextIO
+
+from regnexe_core.agent.console import printable
+
+
+@cache
+def reserve_stdout() -> TextIO:
+    """The stream for results. From the first call on, what a plugin or its subprocess prints goes to standard error."""
+    sys.stdout.flush()
+    results = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return results
+
+
+def result(text: str) -> None:
+    results = reserve_stdout()
+    try:
+        results.write(printable(text if text.endswith("\n") else text + "\n"))
+        results.flush()
+    except OSError as error:
+        # What is still buffered would fail again at exit, with a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), results.fileno())
+        if not isinstance(error, BrokenPipeError):  # The reader has all it wants, as with `| head`.
+            raise SystemExit(f"cannot write the result: {error.strerror}") from None
+
+
+def json_result(value: object) -> None:
+    result(json.dumps(value, ensure_ascii=False, indent=2))
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def problem(text: str) -> None:
+    note(f"error: {text}")
+
+
+def debugging() -> bool:
+    return os.environ.get("REGNEXE_DEBUG", "") not in ("", "0")
+
+
+def show_logs() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_ShortFormatter())
+    logger = logging.getLogger("regnexe")
+    logger.addHandler(handler)
+    logger.propagate = False  # A plugin that calls `logging.basicConfig` would have each line shown twice.
+
+
+class _ShortFormatter(logging.Formatter):
+    """Gives an exception's message in place of its traceback, unless REGNEXE_DEBUG is set."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = record.getMessage()
+        if debugging():
+            text = super().format(record)
+        elif record.exc_info and (error := record.exc_info[1]):
+            text += f" ({type(error).__name__}: {error}; REGNEXE_DEBUG=1 shows where)"
+        return printable(f"{record.levelname.lower()}: {text}")
