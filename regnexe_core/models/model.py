@@ -33,6 +33,8 @@ class Model(ABC):
     name: str = "model"
     context_window: int | None = None
     """In tokens, where it is known."""
+    origin: str = ""
+    """What this model writes in `Reply.origin`."""
 
     @abstractmethod
     async def complete(self, request: ModelRequest) -> Reply:
@@ -45,4 +47,7 @@ class Model(ABC):
         self, prompt: str | Sequence[Message | Json], *, tools: Sequence[Any] = (), stream: bool = True
     ) -> Reply:
         """Ask once, outside any agent. The calls in the reply are not run."""
-        raise NotImplementedError
+        from regnexe_core.models.asking import to_messages, to_tool_spec
+
+        specs = [to_tool_spec(tool) for tool in tools]
+        return await self.complete(ModelRequest(to_messages(prompt, self.origin), specs, stream=stream))

@@ -1,0 +1,125 @@
+"""How a request fails: the vendor's words, the type of error, and whether and when to try again."""
+
+import html
+import random
+import re
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from regnexe_core.errors import ContextTooLongError, ModelError, ModelKeyError, RateLimitError
+from regnexe_core.models.json_bytes import dump, load, mend
+
+_FIRST_DELAY, _LONGEST_DELAY, _LONGEST_RETRY_AFTER = 0.5, 8.0, 120.0
+_MAX_WORDS_LENGTH = 4_000
+_SHORTEST_SECRET = 6  # Placeholders such as "x" would blank out the vendor's words.
+_TOO_LONG = (
+    r"context[_ ](length|window|size)|(prompt|input) (is )?too long|maximum (context|prompt) length"
+    r"|exceed\w* (the )?(model token limit|maximum number of tokens|max length)|range of input length"
+)
+_BAD_KEY = r"(invalid|incorrect)[_ ]api[_ -]?key|api[_ -]?key (is )?(not valid|invalid)|pass a valid api key"
+_STATUS_OF_CODE = {
+    "authentication_error": 401,
+    "invalid_api_key": 401,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "api_error": 500,
+    "server_error": 500,
+    "overloaded_error": 529,
+}
+
+
+class Fault(Exception):
+    """One failed attempt. Its words may hold a key, so users only ever get what `to_error` makes of it."""
+
+    def __init__(self, words: str, *, status: int | None = None, passing: bool | None = None) -> None:
+        self.words = words
+        self.status = status
+        self.passing = (status in (408, 409, 429) or (status or 0) >= 500) if passing is None else passing
+        self.retry_after: float | None = None
+
+    def delay(self, retries_made: int) -> float | None:
+        """The seconds to wait before the next attempt; None if another is of no use."""
+        if not self.passing:
+            return None
+        if self.retry_after is not None:
+            return self.retry_after if self.retry_after <= _LONGEST_RETRY_AFTER else None
+        return min(_FIRST_DELAY * 2.0 ** min(retries_made, 10), _LONGEST_DELAY) * random.uniform(0.75, 1)
+
+    def to_error(self, where: str, secrets: Iterable[str]) -> ModelError:
+        words = self.words
+        for secret in secrets:
+            if len(secret) >= _SHORTEST_SECRET:
+                words = words.replace(secret, "[hidden]")
+        status = f" with status {self.status}" if self.status else ""
+        return self._error_type()(mend(f"{where} failed{status}: {words[:_MAX_WORDS_LENGTH]}"), status=self.status)
+
+    def _error_type(self) -> type[ModelError]:
+        if self.status == 429:
+            return RateLimitError
+        if self.status == 413 or re.search(_TOO_LONG, self.words, re.IGNORECASE):
+            return ContextTooLongError
+        if self.status in (401, 403) or re.search(_BAD_KEY, self.words, re.IGNORECASE):
+            return ModelKeyError
+        return ModelError
+
+
+def cut_off() -> Fault:
+    return Fault("the reply was cut off before its end.", passing=True)
+
+
+def reported(body: Any) -> Fault:
+    """The fault that a vendor describes in JSON."""
+    error = body[0] if isinstance(body, list) and body else body
+    if isinstance(error, dict):
+        error = error.get("error") or error.get("base_resp") or error
+    if not isinstance(error, dict):
+        return Fault(error if isinstance(error, str) else dump(error).decode())
+    codes = [error.get(key) for key in ("status_code", "code", "status", "type")]
+    return Fault(_words(error), status=next(filter(None, map(_status_of, codes)), None))
+
+
+def refused(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
+    """The fault of a response whose status is not a success."""
+    if 300 <= status < 400:
+        place = headers.get("location", "").partition("?")[0]
+        return Fault(f"it redirects to {place!r}. Keys follow no redirect: correct the base URL.", status=status)
+    passing = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
+    fault = Fault(words_of_body(body), status=status, passing=passing)
+    fault.retry_after = _retry_after(headers)
+    return fault
+
+
+def words_of_body(body: bytes) -> str:
+    """What a body says, be it JSON, a proxy's HTML page or plain text."""
+    try:
+        return reported(load(body.strip().removeprefix(b"data:"))).words
+    except ValueError:
+        text = body.decode(errors="replace")
+    if text.lstrip().startswith("<"):
+        text = html.unescape(re.sub(r"(?is)<(style|script)\b.*?(</\1>|\Z)|<[^<>]*>", " ", text))
+    return " ".join(text.split()) or "the reply was empty."
+
+
+def _words(error: dict[str, Any]) -> str:
+    said = next(filter(None, map(error.get, ("message", "msg", "status_msg", "error_msg", "detail"))), error)
+    words = said if isinstance(said, str) else dump(said).decode()
+    metadata = error.get("metadata")
+    # OpenRouter keeps the useful part in `metadata.raw`, and MiMo in `param`.
+    details = [metadata.get("raw") if isinstance(metadata, dict) else None, error.get("param"), error.get("code")]
+    details = [detail for detail in details if isinstance(detail, str) and detail not in words]
+    return f"{words} ({'; '.join(map(str, details))})" if details else words
+
+
+def _status_of(code: object) -> int | None:
+    return int(str(code)) if re.fullmatch(r"[45]\d\d", str(code)) else _STATUS_OF_CODE.get(str(code))
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    from email.utils import mktime_tz, parsedate_tz
+
+    for header, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(header, "")):
+            return float(value) * unit
+    date = parsedate_tz(headers.get("retry-after", ""))
+    return max(0.0, mktime_tz(date) - time.time()) if date and date[0] <= 9999 else None
