@@ -1,0 +1,116 @@
+"""Each example runs, as a user would run it, against a scripted model."""
+
+import json
+import re
+import sys
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from tests.support.command_line import CHECKOUT, execute, regnexe, succeeded
+from tests.support.model_server import ModelServer, call
+
+EXAMPLES = CHECKOUT / "examples"
+TOOLBOX = ["-p", str(EXAMPLES / "toolbox/regnexe_toolbox.py")]
+
+
+def repeat_result(request):
+    return request.results[-1]
+
+
+def playing(*steps):
+    """A script whose steps are replies, or functions of the request."""
+    remaining = iter(steps)
+    return lambda request: step(request) if callable(step := next(remaining)) else step
+
+
+# For each example: what the model does, and what the program then prints.
+RUNS = {
+    "function_tool.py": ([call("weekday", day="1969-07-20"), repeat_result], "Sunday\n"),
+    "skill.py": (
+        [
+            call("dates.planner", task="Plan it."),
+            call("dates.days_between", start="2030-01-01", end="2030-03-02"),
+            repeat_result,
+            repeat_result,
+        ],
+        "60\n",
+    ),
+    "sub_agent.py": (
+        [
+            call("loans.adviser", task="Work it out."),
+            call("loans.adviser.monthly_payment", amount=10000, yearly_percent=6, months=36),
+            repeat_result,
+            repeat_result,
+        ],
+        "Public: loans.adviser\n304.22\n",
+    ),
+    "streaming.py": (["The moon pulls the sea."], "The moon pulls the sea.\n(5 tokens)\n"),
+    "session.py": (
+        ["A pity.", call("shopping.add", item="coffee"), lambda request: request.texts("user")[0]],
+        "A pity.\nI have run out of coffee.\n{'ann': ['coffee']}\n",
+    ),
+    "structured_output.py": (
+        ['{"customer": "Acme"}', '{"customer": "Acme", "euros": 120.5, "due": "2030-05-01"}'],
+        "Invoice(customer='Acme', euros=120.5, due=datetime.date(2030, 5, 1))\n",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+def test_example_prints_what_its_run_produced(name, tmp_path):
+    steps, printed = RUNS[name]
+    with ModelServer(playing(*steps)) as server:
+        assert succeeded(execute(sys.executable, EXAMPLES / name, env=server.env, cwd=tmp_path)) == printed
+
+
+def test_the_readmes_plugin_works_as_printed(tmp_path):
+    source = re.search(r"```python\n(.*?)```", (CHECKOUT / "README.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    (tmp_path / "dates.py").write_text(source)
+    with ModelServer(playing(call("dates.weekday", day="1969-07-20"), repeat_result)) as server:
+        assert succeeded(execute(sys.executable, "dates.py", env=server.env, cwd=tmp_path)) == "Sunday\n"
+
+
+def toolbox(name, **arguments):
+    return regnexe("call", f"toolbox.{name}", json.dumps(arguments), *TOOLBOX)
+
+
+@pytest.mark.parametrize(
+    ("content", "answer"),
+    [(b"", "0 lines"), (b"one\n", "1 line"), (b"\xef\xbb\xbfone\r\n\r\nthree \xff", "3 lines")],
+)
+def test_toolbox_counts_the_lines_of_any_file(tmp_path, content, answer):
+    file = tmp_path / "my notes.txt"
+    file.write_bytes(content)
+    assert succeeded(toolbox("count_lines", path=str(file))) == f"{file} has {answer}.\n"
+
+
+def test_toolbox_counts_words(tmp_path):
+    (tmp_path / "a").write_text("one  two\nthree\n")
+    assert succeeded(toolbox("count_words", path=str(tmp_path / "a"))).endswith("has 3 words.\n")
+
+
+def test_toolbox_tells_the_time_in_a_city_however_it_is_spelled():
+    before = datetime.now(ZoneInfo("America/Sao_Paulo"))
+    answer = succeeded(toolbox("time_in_city", city="são paulo"))
+    assert any(f"It is {moment:%H:%M}" in answer for moment in (before, datetime.now(before.tzinfo)))
+
+
+def test_toolbox_says_what_it_cannot_find(tmp_path):
+    assert "no file at" in toolbox("count_lines", path=str(tmp_path)).stderr
+    assert "Atlantis" in toolbox("time_in_city", city="Atlantis").stderr
+
+
+def test_toolbox_sub_agent_finds_the_largest_file(tmp_path):
+    (tmp_path / "small").write_text("x")
+    (tmp_path / "large").write_text("xxx")
+    script = playing(
+        call("toolbox.folder_auditor", task="Audit it."),
+        call("toolbox.folder_auditor.largest_files", folder=str(tmp_path), limit=1),
+        repeat_result,
+        repeat_result,
+    )
+    with ModelServer(script) as server:
+        answer = succeeded(regnexe("run", "Audit.", *TOOLBOX, env=server.env))
+    assert json.loads(answer) == {str(tmp_path / "large"): 3}
