@@ -1,0 +1,1 @@
+"""Where plugins are installed, checked against each other, searched and started."""

@@ -1,0 +1,167 @@
+"""The default marketplace."""
+
+import threading
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from regnexe_core.errors import PluginError, did_you_mean
+from regnexe_core.marketplace.protocol import Problem, Ranker
+from regnexe_core.marketplace.references import (
+    Names,
+    borrowed_ids,
+    cycle_message,
+    find_cycle,
+    label,
+    missing_references,
+)
+from regnexe_core.marketplace.words import WordRanker
+from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor
+from regnexe_core.plugins.places import caller_place
+from regnexe_core.plugins.scanner import describe, describe_agent
+
+
+class SimpleMarketplace:
+    """A `Marketplace` in memory, safe across threads. Its search index is built on first need."""
+
+    def __init__(self, ranker: Callable[[], Ranker] = WordRanker) -> None:
+        self._problems: list[Problem] = []
+        self._names = Names()
+        self._installed: dict[str, CapabilityDescriptor] = {}
+        self._disabled: set[str] = set()
+        self._enabled: list[CapabilityDescriptor] | None = None
+        self._lock = threading.RLock()
+        self._make_ranker = ranker
+        self._ranker: Ranker | None = None
+        self._unindexed: dict[str, None] = {}
+        self._search_lock = threading.Lock()  # Of its own, since indexing is slow and must not hold up runs.
+
+    @property
+    def problems(self) -> list[Problem]:
+        return self._problems
+
+    def install(self, *plugins: Any) -> None:
+        descriptors = [describe(plugin) for plugin in plugins]
+        added = {each.capability_id: each for plugin in descriptors for each in plugin.capabilities}
+        with self._lock:
+            self._check(descriptors, added)
+            for plugin in descriptors:
+                self._names.add(plugin)
+            self._installed.update(added)
+            self._changed(added)
+
+    def _check(self, plugins: list[PluginDescriptor], added: dict[str, CapabilityDescriptor]) -> None:
+        catalogue = ChainMap(added, self._installed)
+        arriving = Names()
+        mistakes: list[str] = []
+        for plugin in plugins:
+            if clash := self._names.clash(plugin) or arriving.clash(plugin):
+                mistakes.append(clash)
+            arriving.add(plugin)
+            mistakes += missing_references(plugin, catalogue)
+        if cycle := find_cycle(added.values(), catalogue):
+            mistakes.append(cycle_message(cycle, catalogue))
+        if mistakes:
+            raise PluginError("\n".join(mistakes))
+
+    def install_skill_agent(self, capability_id: str, config: Mapping[str, Any]) -> None:
+        self.install(describe_agent("skill", capability_id, config, caller_place()))
+
+    def uninstall(self, plugin_id: str) -> None:
+        with self._lock:
+            plugin = self._names.plugins.get(plugin_id)
+            if plugin is None:
+                raise PluginError(
+                    f"no plugin {plugin_id!r} is installed.{did_you_mean(plugin_id, self._names.plugins)}"
+                )
+            ids = {each.capability_id for each in plugin.capabilities}
+            for other in self._installed.values():
+                if other.allowed_tools and other.plugin_id != plugin_id:
+                    for id in ids.intersection(borrowed_ids(other, self._installed)):
+                        raise PluginError(
+                            f"{label(other)} borrows {id!r}. Uninstall {other.plugin_id!r} first, or disable {plugin_id!r}."
+                        )
+            self._names.remove(plugin)
+            for id in ids:
+                del self._installed[id]
+            self._disabled -= ids
+            self._changed(ids)
+
+    def enable(self, id: str) -> None:
+        with self._lock:
+            ids = self._covered_by(id)
+            self._disabled.difference_update(ids)
+            self._changed(ids)
+
+    def disable(self, id: str) -> None:
+        with self._lock:
+            ids = self._covered_by(id)
+            self._disabled.update(ids)
+            self._changed(ids)
+
+    def _covered_by(self, id: str) -> list[str]:
+        if id in self._names.plugins:
+            return [each.capability_id for each in self._names.plugins[id].capabilities]
+        if id in self._installed:
+            return [id]
+        known = [*self._names.plugins, *self._installed]
+        raise PluginError(f"no plugin or capability {id!r} is installed.{did_you_mean(id, known)}")
+
+    def _changed(self, ids: Iterable[str]) -> None:
+        self._enabled = None
+        self._unindexed.update(dict.fromkeys(ids))
+
+    def capabilities(self) -> list[CapabilityDescriptor]:
+        with self._lock:
+            if self._enabled is None:
+                self._enabled = [each for id, each in self._installed.items() if id not in self._disabled]
+            return list(self._enabled)
+
+    def resolve(self, capability_id: str) -> CapabilityDescriptor:
+        with self._lock:
+            if capability := self._get(capability_id):
+                return capability
+            if capability_id in self._disabled:
+                raise PluginError(f"the capability {capability_id!r} is disabled.")
+        raise UnknownCapabilityError(capability_id, self)
+
+    def _get(self, id: str) -> CapabilityDescriptor | None:
+        return None if id in self._disabled else self._installed.get(id)
+
+    def search(self, query: str, *, limit: int = 10, tags: Iterable[str] | None = None) -> list[CapabilityDescriptor]:
+        wanted = {tag.casefold() for tag in ([tags] if isinstance(tags, str) else tags or ())}
+        if limit <= 0:
+            return []
+        with self._search_lock:
+            ranked = self._index().rank(query, len(self._installed) if wanted else limit)
+        found = [capability for id, _ in ranked if (capability := self._get(id))]
+        if wanted and not query.strip():
+            found = self.capabilities()
+        return [each for each in found if wanted <= {tag.casefold() for tag in each.tags}][:limit]
+
+    def _index(self) -> Ranker:
+        if self._ranker is None:
+            self._ranker = self._make_ranker()
+        with self._lock:
+            changed, self._unindexed = list(self._unindexed), {}
+            added = [capability for id in changed if (capability := self._get(id))]
+        try:
+            if changed:
+                self._ranker.update(added, changed)
+        except BaseException:
+            with self._lock:
+                self._changed(changed)
+            raise
+        return self._ranker
+
+
+class UnknownCapabilityError(PluginError):
+    """Looks for near ids only when it is read, since the loop asks for ids that may not exist and drops the answer."""
+
+    def __init__(self, id: str, marketplace: SimpleMarketplace) -> None:
+        super().__init__(id)
+        self._marketplace = marketplace
+
+    def __str__(self) -> str:
+        known = [each.capability_id for each in self._marketplace.capabilities()]
+        return f"no capability {self.args[0]!r} is installed.{did_you_mean(self.args[0], known)}"

@@ -1,0 +1,90 @@
+"""Search by words: BM25 in SQLite's FTS5, with stemming, split identifiers and pairs of Chinese characters."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from regnexe_core.plugins.descriptors import TASK_PARAMETERS, CapabilityDescriptor
+
+MAX_QUERY_WORDS = 200
+_STOP_WORDS = frozenset(
+    """
+    a about after all also am an and any are as at be been being but by can could d did do does for from had has have he
+    hello help her here hey hi his how i if in into is it its just know like ll m may me might much my need of on or our
+    please re s shall she should so some such t tell than thank thanks that the their them then there these they this
+    those to us ve very want was we were what when where which while who why will with would you your
+    """.split()  # noqa: SIM905
+)
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_WORD = re.compile(rf"([{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
+_CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+
+
+def words(text: str) -> Iterator[str]:
+    for match in _WORD.finditer(_CAMEL_HUMP.sub(" ", text)):
+        word = match[0]
+        if match[1] and len(word) > 1:
+            yield from (word[start : start + 2] for start in range(len(word) - 1))
+        else:
+            yield word.lower()
+
+
+def parameter_text(schema: Any) -> Iterator[str]:
+    """Names, descriptions and enum values, nested ones too."""
+    if isinstance(schema, list):
+        for each in schema:
+            yield from parameter_text(each)
+    elif isinstance(schema, dict) and schema != TASK_PARAMETERS:
+        yield str(schema.get("description", ""))
+        yield from map(str, schema.get("enum", ()))
+        for name, inner in schema.get("properties", {}).items():
+            yield name
+            yield from parameter_text(inner)
+        for key in ("items", "anyOf", "oneOf", "allOf"):
+            if key in schema:
+                yield from parameter_text(schema[key])
+
+
+class WordRanker:
+    def __init__(self) -> None:
+        import sqlite3
+
+        self._database = sqlite3.connect(":memory:", check_same_thread=False)
+        self._database.execute(
+            "CREATE VIRTUAL TABLE entries USING fts5(name, description, parameters, tokenize='porter unicode61')"
+        )
+        self._rows: dict[str, int] = {}
+        self._ids: dict[int, str] = {}
+        self._last_row = 0
+
+    def __del__(self) -> None:
+        self._database.close()
+
+    def update(self, added: Sequence[CapabilityDescriptor], removed: Sequence[str]) -> None:
+        gone = [self._rows.pop(id) for id in removed if id in self._rows]
+        for row in gone:
+            del self._ids[row]
+        with self._database as database:
+            database.executemany("DELETE FROM entries WHERE rowid = ?", [(row,) for row in gone])
+            database.executemany(
+                "INSERT INTO entries (rowid, name, description, parameters) VALUES (?, ?, ?, ?)",
+                map(self._entry, added),
+            )
+
+    def _entry(self, capability: CapabilityDescriptor) -> tuple[Any, ...]:
+        row = self._last_row = self._last_row + 1
+        self._rows[capability.capability_id], self._ids[row] = row, capability.capability_id
+        description = " ".join([capability.description, *capability.tags])
+        columns = capability.capability_id, description, " ".join(parameter_text(capability.parameters))
+        return row, *(" ".join(words(column)) for column in columns)
+
+    def rank(self, query: str, limit: int) -> list[tuple[str, float]]:
+        terms = [word for word in dict.fromkeys(words(query)) if word not in _STOP_WORDS][:MAX_QUERY_WORDS]
+        if not terms:
+            return []
+        # Each term is quoted, and holds only letters and digits, so no text is read as FTS5 syntax.
+        rows = self._database.execute(
+            "SELECT rowid, bm25(entries, 3, 2, 1) AS score FROM entries WHERE entries MATCH ? ORDER BY score, rowid LIMIT ?",
+            (" OR ".join(f'"{term}"' for term in terms), limit),
+        )
+        return [(self._ids[row], -score) for row, score in rows]

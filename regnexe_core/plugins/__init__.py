@@ -1,0 +1,1 @@
+"""What plugin authors write, and the scanner that reads it."""

@@ -1,0 +1,83 @@
+"""Finds the tools and nested classes that a class has, and brings every way of writing a tool to one shape."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from regnexe_core.errors import PluginError
+from regnexe_core.plugins.decorators import Mark, mark_of
+from regnexe_core.plugins.options import TOOL_OPTIONS
+from regnexe_core.plugins.parameters import Parameters
+from regnexe_core.plugins.places import function_place
+from regnexe_core.plugins.signatures import read_docstring, schema_parameters, signature_parameters
+from regnexe_core.plugins.tools import Tool
+
+
+@dataclass(frozen=True)
+class FoundTool:
+    origin: Any
+    """The function or the `Tool`."""
+    label: str
+    place: str
+    options: Mapping[str, Any]
+    target: Callable[..., Any] | str
+    is_method: bool = False
+    names: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return str(self.options.get("name") or self.label.rpartition(".")[2])
+
+    def read(self) -> tuple[str, Parameters]:
+        """The docstring's description, and the parameters."""
+        if isinstance(self.origin, Tool):
+            if not callable(self.origin.handler):
+                raise PluginError(f"has handler={self.origin.handler!r}. Give a function.")
+            return "", schema_parameters(self.origin.parameters, self.origin.handler)
+        if self.name == "<lambda>":
+            raise PluginError("has no name. Use def, or tool(name=...)(lambda ...).")
+        description, described = read_docstring(_unwrapped(self.origin))
+        return description, signature_parameters(
+            self.origin, is_method=self.is_method, described=described, names=self.names
+        )
+
+
+def found_tool(thing: Any) -> FoundTool | None:
+    """A tool that needs no instance: a function, with or without `@tool`, or a `Tool`."""
+    if isinstance(thing, Tool):
+        options = {name: getattr(thing, name) for name in TOOL_OPTIONS}
+        return FoundTool(thing, repr(thing.name), thing.source, options, thing.handler)
+    if isinstance(thing, type) or not callable(thing):
+        return None
+    function = _unwrapped(thing)
+    label = getattr(function, "__name__", type(function).__name__)
+    mark = mark_of(thing) or mark_of(function) or Mark("tool", {}, function_place(function))
+    return FoundTool(thing, label, mark.place, mark.options, thing, names=mark.names)
+
+
+def _unwrapped(function: Any) -> Any:
+    return function.func if isinstance(function, partial) else function
+
+
+def marked_members(cls: type) -> Iterator[FoundTool | tuple[type, Mark]]:
+    """In the order written, bases first. No property or other descriptor is run."""
+    members: dict[str, tuple[Any, Mark | None]] = {}
+    for base in reversed(cls.__mro__[:-1]):
+        for name, member in vars(base).items():
+            # An override stays a tool, with the same gate, whether or not it repeats the decorator.
+            inherited = members[name][1] if name in members and inspect.isroutine(member) else None
+            members[name] = member, mark_of(member) or inherited
+
+    for name, (member, mark) in members.items():
+        if isinstance(member, Tool) and (tool := found_tool(member)):
+            yield tool
+        elif mark and isinstance(member, type):
+            yield member, mark
+        elif mark and mark.kind == "tool":
+            function = getattr(member, "__func__", member)
+            is_method = not isinstance(member, staticmethod)
+            yield FoundTool(
+                function, f"{cls.__qualname__}.{name}", mark.place, mark.options, name, is_method, mark.names
+            )
