@@ -1,0 +1,69 @@
+"""The stretches of a goal that could be an argument. A small model picks among them, so it cannot misspell one."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+MAX_WORDS = 10
+
+_HAN = r"\u3000-\u30ff\u4e00-\u9fff\uff00-\uffef"  # Written without spaces: each character stands for a word.
+_QUOTED = r"""(?:"([^"]+)"|'(.+?)'|`([^`]+)`|“([^”]+)”|‘(.+?)’)(?![A-Za-z0-9])"""
+_WORD = re.compile(rf"{_QUOTED}|[{_HAN}]|[^\s{_HAN}]+")
+_NUMBER = re.compile(r"(?<![0-9A-Za-z_./])-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?![0-9/])")
+_FILLER = re.compile(
+    r"a|about|an|and|are|at|be|by|can|could|do|does|for|from|give|has|have|how|i|in|into|is|it|many|me|much|my|now|of"
+    r"|on|or|out|please|show|tell|that|the|there|this|to|today|up|was|what|what's|when|where|which|who|with|you"
+)
+
+
+@dataclass(frozen=True)
+class Span:
+    text: str
+    start: int
+    end: int
+
+    def overlaps(self, other: "Span") -> bool:
+        return self.start < other.end and other.start < self.end
+
+
+def numbers(goal: str) -> list[Span]:
+    return [Span(found[0].replace(",", ""), *found.span()) for found in _NUMBER.finditer(goal)]
+
+
+def quotations(goal: str) -> list[Span]:
+    return [Span(word[word.lastindex], *word.span()) for word in _WORD.finditer(goal) if word.lastindex]
+
+
+def phrases(goal: str) -> Iterator[Span]:
+    """Each run of words outside quotation marks, without the sentence's punctuation or a filler word at either end."""
+    words = list(_WORD.finditer(goal))
+    for index, first in enumerate(words):
+        if _is_filler(first):
+            continue
+        for last in words[index : index + MAX_WORDS]:
+            if last.lastindex:
+                break
+            if not _is_filler(last) and (text := _trim(goal[first.start() : last.end()])):
+                yield Span(text, first.start(), last.end())
+
+
+def stems(text: str) -> set[str]:
+    """The words of a text that carry meaning."""
+    return {stem(word) for word in re.findall(r"[^\W_]+", text.lower()) if not _FILLER.fullmatch(word)}
+
+
+def stem(word: str) -> str:
+    return word.lower().removesuffix("s")
+
+
+def _is_filler(word: re.Match[str]) -> bool:
+    # Within a sentence a capital marks a name, as in "The Hague".
+    text = word[0].lower() if word.start() == 0 or word[0] == "I" else word[0]
+    return _FILLER.fullmatch(_trim(text)) is not None
+
+
+def _trim(text: str) -> str:
+    text = text.rstrip("?!,;:？！，。")
+    if not re.search(r"(?:^|/)\.\.?$", text):  # "." and ".." are folders.
+        text = text.rstrip(".")
+    return text[1:-1] if re.fullmatch(r"\([^()\s]+\)", text) else text

@@ -1,0 +1,115 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from regnexe_core.extend import Message, ModelRequest, ModelSetupError, ToolResult, ToolSpec
+
+from regnexe_core import ModelError
+
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+WEATHER = ToolSpec("get_weather", "Get the weather for a city.", CITY)
+
+# The examples are enough to make the small model write a call itself. The text "dump" shows what the template got.
+TEMPLATE = (
+    """\
+{%- if messages[-1].content == 'dump' %}{{ raise_exception(messages | tojson) }}{% endif %}
+{%- for city in ['Lima', 'Rome', 'Cairo'] %}<|im_start|>user
+Weather in {{ city }}?<|im_end|>
+<|im_start|>assistant
+<tool_call>
+{"name": "{{ tools[0].function.name }}", "arguments": {"city": "{{ city }}"}}
+</tool_call><|im_end|>
+{% endfor %}{% for message in messages %}<|im_start|>{{ message.role }}
+{{ message.content }}<|im_end|>
+{% endfor %}<|im_start|>assistant
+""".replace("\n{% endfor", "{{ '\\n' }}{% endfor")
+    + "\n"
+)
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=240)
+
+
+async def test_text_is_streamed_and_counted(small):
+    pieces = []
+    messages = [Message.of("user", "Tell a long story.")]
+    reply = await small.complete(ModelRequest(messages, on_delta=lambda kind, text: pieces.append(text)))
+    assert len(pieces) > 1
+    assert "".join(pieces) == reply.text
+    assert (reply.stop, reply.usage.output_tokens, small.context_window) == ("length", 12, 8192)
+
+
+async def test_an_answer_follows_the_output_schema(small):
+    schema = {"enum": ["Paris", "Rome"]}
+    reply = await small.complete(ModelRequest([Message.of("user", "The capital of France?")], output_schema=schema))
+    assert json.loads(reply.text) in schema["enum"]
+
+
+async def test_a_model_whose_template_has_tools_calls_them_itself(local, small, repository, tmp_path):
+    from huggingface_hub import try_to_load_from_cache
+
+    await small.complete(ModelRequest([Message.of("user", "Hi")]))  # Fills the cache.
+    for file in Path(try_to_load_from_cache(repository, "config.json")).parent.iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    (tmp_path / "chat_template.jinja").write_text(TEMPLATE)
+    model = local(str(tmp_path), max_tokens=60, temperature=0)
+    asked = Message.of("user", "Weather in Oslo?")
+
+    reply = await model.complete(ModelRequest([asked], [WEATHER]))
+    [call] = reply.tool_calls
+    assert (reply.stop, call.name, call.arguments) == ("tool_calls", "get_weather", {"city": "Oslo"})
+
+    with pytest.raises(ModelError, match=r'"assistant".*get_weather.*Oslo.*"tool"'):
+        await model.complete(
+            ModelRequest([asked, reply.message, Message("tool", (ToolResult(call.id, "dump"),))], [WEATHER])
+        )
+
+
+async def test_a_wrong_source_is_named(local, tmp_path):
+    request = ModelRequest([Message.of("user", "Hi")])
+    with pytest.raises(ModelSetupError, match="neither a folder nor a hub repository"):
+        await local(str(tmp_path / "missing")).complete(request)
+    with pytest.raises(ModelSetupError, match="no safetensors weights"):
+        await local(str(tmp_path)).complete(request)
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "model.safetensors").write_text("not weights")
+    with pytest.raises(ModelSetupError, match="Could not load"):
+        await local(str(tmp_path)).complete(request)
+
+
+def test_an_unknown_setting_is_refused(local):
+    with pytest.raises(ModelSetupError, match="no setting 'guide'"):
+        local("a/b", guide=True)
+
+
+def test_the_extra_is_needed_only_by_the_first_request():
+    done = python("""
+import asyncio, sys
+sys.modules["mistralrs"] = sys.modules["huggingface_hub"] = None
+from regnexe_core.extend import Message, ModelRequest
+from regnexe_plugins.local.hooks import regnexe_vendors
+model = regnexe_vendors()["local"]("a/b")
+print(model.name)
+asyncio.run(model.complete(ModelRequest([Message.of("user", "Hi")])))
+""")
+    assert done.stdout == "local:a/b\n"
+    assert "ModelSetupError: local:a/b needs the 'local' extra. Run: pip install 'regnexe[local]'" in done.stderr
+
+
+async def test_the_only_output_is_one_line_about_guided_mode(small, repository, monkeypatch):
+    await small.complete(ModelRequest([Message.of("user", "Hi")]))  # Fills the cache.
+    monkeypatch.delenv("RUST_LOG", raising=False)
+    done = python(f"""
+import asyncio
+from regnexe_core.extend import Message, ModelRequest, ToolSpec
+from regnexe_plugins.local.hooks import regnexe_vendors
+model = regnexe_vendors()["local"]({repository!r})
+for _ in range(2):
+    asyncio.run(model.complete(ModelRequest([Message.of("user", "Hi")], [ToolSpec("f", "", {{}})])))
+""")
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (0, "")
+    assert "runs guided" in line
