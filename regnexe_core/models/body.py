@@ -1,4 +1,4 @@
-"""The body of a successful response, read as what it is: vendors mislabel it, and ignore whether a stream was asked for."""
+"""The body of a successful response, read as what it is: vendors mislabel it, or stream when not asked to."""
 
 from codecs import BOM_UTF8
 

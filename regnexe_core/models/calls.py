@@ -13,7 +13,7 @@ from regnexe_core.models.messages import Json, ToolCall
 
 
 def read_call(call_id: str, name: str, arguments: Any, *, opaque: Json | None = None, cut: bool = False) -> ToolCall:
-    """`arguments` is JSON text or a value. With `cut`, a token limit ended the reply, so none means "not written yet"."""
+    """`arguments` is JSON text or a value. With `cut`, a token limit ended the reply: none means "not yet"."""
     text = mend(arguments) if isinstance(arguments, str) else dump(arguments).decode()
     parsed = {} if text.strip() in ("", "null") and not cut else _parse(text)
     if isinstance(parsed, dict):

@@ -30,7 +30,7 @@ def load(data: bytes) -> Any:
 
 
 def join_object(fields: dict[str, Any], **arrays: list[bytes]) -> bytes:
-    """The object `fields`, which is not empty, with arrays of items that are already encoded. Empty ones are left out."""
+    """The object `fields`, which is not empty, with arrays of encoded items. Empty arrays are left out."""
     pieces = [dump(fields)[:-1]]
     for name, items in arrays.items():
         if items:

@@ -1,7 +1,7 @@
 """The vendors that can be picked by name."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any
 
@@ -36,7 +36,7 @@ class VendorSpec:
     name: str
     base_url: str
     usual_key_variables: tuple[str, ...] = ()
-    quirks: Quirks = Quirks()
+    quirks: Quirks = field(default_factory=Quirks)
     model_type: ModelType = ModelType.OPENAI
     needs_key: bool = True
     base_url_by_key_prefix: tuple[tuple[str, str], ...] = ()
