@@ -89,3 +89,13 @@ def test_wire_names_suit_every_vendor_and_stay_distinct():
     assert names[0] == "a__b"
     assert len(set(names)) == len(names)
     assert all(re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{2,63}", name) for name in names)
+
+
+async def test_function_is_offered_as_a_tool(vendor, model):
+    def get_time(city: str) -> str:
+        """Tell the time."""
+
+    await model.ask("hi", tools=[get_time])
+    function = vendor.requests[0]["tools"][0]["function"]
+    assert (function["name"], function["description"]) == ("get_time", "Tell the time.")
+    assert function["parameters"]["required"] == ["city"]
