@@ -14,7 +14,9 @@ Choose = Callable[[str, Sequence[str]], str]
 """Given a prompt and the ways to continue it, the one that the model takes."""
 
 _MAX_DEPTH = 4
-_CUE = re.compile(r"\b(?:about|at|by|for|from|in|of|on|to|under) +$")
+_TOWARDS = {"in", "into", "to"}
+_PREPOSITIONS = _TOWARDS | {"about", "at", "by", "for", "from", "of", "on", "under"}
+_ORIGIN = re.compile(r"^(?:from|origin|source|src|start)(?:_|$)")
 _DENIAL = re.compile(r"(?:\b(?:no|non|not|skip|without)|n't)\b([^,.;]*)", re.IGNORECASE)
 _EXAMPLES = """\
 # Request: Who is Ada Lovelace?
@@ -44,8 +46,8 @@ find_books(subject="ancient history", author=None)
 # Request: List the songs by Nina Simone, without covers
 list_songs(artist="Nina Simone", covers=False, album=None)
 
-# Request: How do I cook rice?
-find_recipe(keywords="rice")
+# Request: How do I prepare rice?
+find_recipe(query="rice")
 
 """
 
@@ -139,9 +141,14 @@ class _Call:
         own = spans.stems(f"{self._tool.name} {self._tool.description} {name}")
         phrases = self._free(list(spans.phrases(self._goal)))
         others = [span for span in phrases if spans.stem(span.text.split()[0]) not in own]
+        if _ORIGIN.search(name):  # The model swaps two values of one type, where a preposition tells them apart.
+            others = [span for span in others if not self._follows(_TOWARDS, span)] or others
         if required:
             return others or phrases
-        return [span for span in others if self._mentions(name) or _CUE.search(self._goal[: span.start])]
+        return [span for span in others if self._mentions(name) or self._follows(_PREPOSITIONS, span)]
+
+    def _follows(self, words: set[str], span: spans.Span) -> bool:
+        return not words.isdisjoint(self._goal[: span.start].lower().split()[-1:])
 
     def _free(self, candidates: list[spans.Span]) -> list[spans.Span]:
         return [span for span in candidates if not any(map(span.overlaps, self._used))]

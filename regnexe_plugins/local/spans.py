@@ -8,7 +8,8 @@ MAX_WORDS = 10
 
 _HAN = r"\u3000-\u30ff\u4e00-\u9fff\uff00-\uffef"  # Written without spaces: each character stands for a word.
 _QUOTED = r"""(?:"([^"]+)"|'(.+?)'|`([^`]+)`|“([^”]+)”|‘(.+?)’)(?![A-Za-z0-9])"""
-_WORD = re.compile(rf"{_QUOTED}|[{_HAN}]|[^\s{_HAN}]+")
+_WORD = re.compile(rf"{_QUOTED}|\S+")
+_WORD_OR_HAN = re.compile(rf"{_QUOTED}|[{_HAN}]|[^\s{_HAN}]+")
 _NUMBER = re.compile(r"(?<![0-9A-Za-z_./])-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?![0-9/])")
 _FILLER = re.compile(
     r"a|about|an|and|are|at|be|by|can|could|do|does|for|from|give|has|have|how|i|in|into|is|it|many|me|much|my|now|of"
@@ -31,12 +32,12 @@ def numbers(goal: str) -> list[Span]:
 
 
 def quotations(goal: str) -> list[Span]:
-    return [Span(word[word.lastindex], *word.span()) for word in _WORD.finditer(goal) if word.lastindex]
+    return [Span(word[word.lastindex], *word.span()) for word in _words(goal) if word.lastindex]
 
 
 def phrases(goal: str) -> Iterator[Span]:
     """Each run of words outside quotation marks, without the sentence's punctuation or a filler word at either end."""
-    words = list(_WORD.finditer(goal))
+    words = _words(goal)
     for index, first in enumerate(words):
         if _is_filler(first):
             continue
@@ -54,6 +55,12 @@ def stems(text: str) -> set[str]:
 
 def stem(word: str) -> str:
     return word.lower().removesuffix("s")
+
+
+def _words(goal: str) -> list[re.Match[str]]:
+    # In a sentence with spaces, Han characters are part of one word, such as a file's name.
+    spaced = sum(word.isascii() and word.isalpha() for word in goal.split()) > 1
+    return list((_WORD if spaced else _WORD_OR_HAN).finditer(goal))
 
 
 def _is_filler(word: re.Match[str]) -> bool:

@@ -21,6 +21,7 @@ WEATHER = spec("weather", "Get the weather.", {"city": STRING}, {"unit": {"$ref"
 TIME = spec("get_time", "Tell the time.", optional={"city": {"anyOf": [STRING, {"type": "null"}]}})
 LIST = spec("list_files", "List a folder.", {"folder": STRING}, {"hidden": {"type": "boolean"}})
 ADD = spec("add", "Add two numbers.", {"a": {"type": "number"}, "b": {"type": "number"}})
+ROUTE = spec("route", "Find trains to and from a station.", {"origin": STRING, "destination": STRING})
 
 
 async def reply_to(model, goal, *tools, **options):
@@ -62,6 +63,7 @@ async def test_a_path_is_copied_exactly(small, typed, path):
         ("List the files in src, with hidden ones", LIST, {"folder": "src", "hidden": True}),
         ("List the files in src, without hidden ones", LIST, {"folder": "src", "hidden": False}),
         ("Add 1,200 and -2.5.", ADD, {"a": 1200, "b": -2.5}),
+        ("Trains to Leeds from York", ROUTE, {"origin": "York", "destination": "Leeds"}),
         ("Show the uptime", spec("uptime", "Time since the start."), {}),
         ("Map of Lima", spec("map", "Draw a map.", {"place": {"$ref": "#/$defs/Place"}}), {"place": {"city": "Lima"}}),
         ("Size of a.txt", spec("size", "Sizes.", {"paths": {"type": "array", "items": STRING}}), {"paths": ["a.txt"]}),
