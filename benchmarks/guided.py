@@ -5,9 +5,8 @@ import json
 import time
 from pathlib import Path
 
-from regnexe_core.extend import Model, ModelRequest
-
 from regnexe_core import ModelProvider, RegnexeAgentBuilder, Tool
+from regnexe_core.extend import Model, ModelRequest
 
 GOALS = Path(__file__).resolve().parents[2] / "shared" / "local-model" / "goals.json"
 

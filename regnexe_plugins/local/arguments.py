@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from regnexe_core.extend import ToolSpec
-
 from regnexe_plugins.local import spans
 
 Json = dict[str, Any]

@@ -7,7 +7,6 @@ from typing import Any
 from uuid import uuid4
 
 from regnexe_core.extend import Message, ModelRequest, Reasoning, Reply, Text, ToolCall, ToolResult, ToolSpec, Usage
-
 from regnexe_plugins.local.runtime import Runtime
 
 

@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from typing import Any
 
 from regnexe_core.extend import ModelError, ModelSetupError, Usage
-
 from regnexe_plugins.local import weights
 
 

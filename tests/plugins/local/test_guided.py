@@ -1,7 +1,7 @@
 import pytest
-from regnexe_core.extend import Message, ModelRequest, ToolSpec
 
 from regnexe_core import ModelError, RegnexeAgentBuilder, tool
+from regnexe_core.extend import Message, ModelRequest, ToolSpec
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 
