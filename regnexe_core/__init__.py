@@ -1,0 +1,66 @@
+"""Regnexe: a plugin framework for LLM agents. Extension authors also import from `regnexe_core.extend`."""
+
+from regnexe_core.agent.agent import RegnexeAgent
+from regnexe_core.agent.builder import RegnexeAgentBuilder
+from regnexe_core.agent.console import ConsoleEventListener
+from regnexe_core.agent.provider import ModelProvider
+from regnexe_core.agent.session import Session
+from regnexe_core.errors import (
+    ContextTooLongError,
+    ModelError,
+    ModelKeyError,
+    PluginError,
+    RateLimitError,
+    RegnexeError,
+    SessionError,
+    ToolError,
+)
+from regnexe_core.marketplace.protocol import Marketplace
+from regnexe_core.marketplace.registry import SimpleMarketplace
+from regnexe_core.models.llm import LLMModel, ModelType
+from regnexe_core.models.vendors import Vendor
+from regnexe_core.plugins.context import ToolContext
+from regnexe_core.plugins.decorators import agent_skill, agent_subagent, agent_tool, plugin, tool
+from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType, PluginDescriptor
+from regnexe_core.plugins.results import ChildRun, ChildRuns
+from regnexe_core.plugins.tools import Tool
+from regnexe_core.runtime.approvals import Approval, Decision
+from regnexe_core.runtime.events import Event
+from regnexe_core.runtime.result import AgentResult
+
+__all__ = [
+    "AgentResult",
+    "Approval",
+    "CapabilityDescriptor",
+    "CapabilityType",
+    "ChildRun",
+    "ChildRuns",
+    "ConsoleEventListener",
+    "ContextTooLongError",
+    "Decision",
+    "Event",
+    "LLMModel",
+    "Marketplace",
+    "ModelError",
+    "ModelKeyError",
+    "ModelProvider",
+    "ModelType",
+    "PluginDescriptor",
+    "PluginError",
+    "RateLimitError",
+    "RegnexeAgent",
+    "RegnexeAgentBuilder",
+    "RegnexeError",
+    "Session",
+    "SessionError",
+    "SimpleMarketplace",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "Vendor",
+    "agent_skill",
+    "agent_subagent",
+    "agent_tool",
+    "plugin",
+    "tool",
+]

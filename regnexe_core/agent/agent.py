@@ -1,0 +1,181 @@
+"""The agent."""
+
+import asyncio
+import json
+import os
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from regnexe_core.agent.blocking import BackgroundLoop
+from regnexe_core.agent.session import Session
+from regnexe_core.errors import PluginError, ToolError
+from regnexe_core.journal.store import SessionKey
+from regnexe_core.marketplace.protocol import Marketplace
+from regnexe_core.plugins.context import ToolContext
+from regnexe_core.plugins.descriptors import CapabilityType
+from regnexe_core.plugins.results import ChildRuns, result_text
+from regnexe_core.runtime.approvals import Approval, Decision
+from regnexe_core.runtime.events import Event
+from regnexe_core.runtime.executor import bind
+from regnexe_core.runtime.host import Host
+from regnexe_core.runtime.middleware import ToolStep, through
+from regnexe_core.runtime.result import AgentResult
+
+Decisions = Decision | Iterable[Decision]
+
+
+class RegnexeAgent:
+    """Made by `RegnexeAgentBuilder`. One agent serves any number of sessions, threads and event loops.
+
+    The methods that take a session's identity are short for those of `Session`.
+    """
+
+    def __init__(self, host: Host, closers: Sequence[Callable[[], Awaitable[None]]]) -> None:
+        self._host, self._closers = host, closers
+        self._background = BackgroundLoop()
+        # Tied to the host, which sessions hold too, so that an agent nobody closed leaves no thread behind.
+        weakref.finalize(host, self._background.stop, join=False)
+
+    @property
+    def marketplace(self) -> Marketplace:
+        return self._host.marketplace
+
+    def create_session(
+        self, app_id: str = "default", user_id: str = "default", session_id: str | None = None
+    ) -> Session:
+        """A new session or, given its `session_id`, one that exists."""
+        return Session(self._host, self._background, app_id, user_id, session_id)
+
+    def invoke(
+        self,
+        goal: str,
+        app_id: str = "default",
+        user_id: str = "default",
+        session_id: str | None = None,
+        output_type: Any = None,
+    ) -> AgentResult:
+        """Work on a goal. A failure during the run is a result; a fault of set-up raises."""
+        return self.create_session(app_id, user_id, session_id).invoke(goal, output_type=output_type)
+
+    async def ainvoke(
+        self,
+        goal: str,
+        app_id: str = "default",
+        user_id: str = "default",
+        session_id: str | None = None,
+        output_type: Any = None,
+    ) -> AgentResult:
+        return await self.create_session(app_id, user_id, session_id).ainvoke(goal, output_type=output_type)
+
+    def astream(
+        self,
+        goal: str,
+        app_id: str = "default",
+        user_id: str = "default",
+        session_id: str | None = None,
+        output_type: Any = None,
+    ) -> AsyncIterator[Event]:
+        return self.create_session(app_id, user_id, session_id).astream(goal, output_type=output_type)
+
+    def resume(
+        self,
+        decisions: Decisions = (),
+        *,
+        app_id: str = "default",
+        user_id: str = "default",
+        session_id: str,
+        output_type: Any = None,
+    ) -> AgentResult:
+        return self.create_session(app_id, user_id, session_id).resume(decisions, output_type=output_type)
+
+    async def aresume(
+        self,
+        decisions: Decisions = (),
+        *,
+        app_id: str = "default",
+        user_id: str = "default",
+        session_id: str,
+        output_type: Any = None,
+    ) -> AgentResult:
+        return await self.create_session(app_id, user_id, session_id).aresume(decisions, output_type=output_type)
+
+    def pending(self, *, app_id: str = "default", user_id: str = "default", session_id: str) -> list[Approval]:
+        return self.create_session(app_id, user_id, session_id).pending()
+
+    async def apending(self, *, app_id: str = "default", user_id: str = "default", session_id: str) -> list[Approval]:
+        return await self.create_session(app_id, user_id, session_id).apending()
+
+    def cancel(self, *, app_id: str = "default", user_id: str = "default", session_id: str) -> bool:
+        return self.create_session(app_id, user_id, session_id).cancel()
+
+    async def acancel(self, *, app_id: str = "default", user_id: str = "default", session_id: str) -> bool:
+        return await self.create_session(app_id, user_id, session_id).acancel()
+
+    def call(
+        self,
+        capability_id: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        app_id: str = "default",
+        user_id: str = "default",
+        session_id: str = "",
+    ) -> Any:
+        """The host's own call of a public tool: no model, no gate and no journal. Raises `ToolError`."""
+        call = self.acall(capability_id, arguments, app_id=app_id, user_id=user_id, session_id=session_id)
+        return self._background.run(call)
+
+    async def acall(
+        self,
+        capability_id: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        app_id: str = "default",
+        user_id: str = "default",
+        session_id: str = "",
+    ) -> Any:
+        try:
+            capability = self.marketplace.resolve(capability_id)
+        except PluginError as error:
+            raise ToolError(str(error)) from None
+        if capability.type is not CapabilityType.MCP_TOOL:
+            raise ToolError(f"{capability_id!r} is no tool: it needs a model. Give the agent a goal instead.")
+        key = SessionKey(app_id, user_id, session_id)
+        context = ToolContext(**key._asdict(), idempotency_key=os.urandom(16).hex())
+
+        async def execute(step: ToolStep) -> Any:
+            return await (await bind(self._host, capability, step.arguments, context)).run()
+
+        step = ToolStep(capability, json.loads(result_text(dict(arguments or {}))), key, ())
+        value = await through([each.on_tool for each in self._host.middleware], execute, step)
+        if isinstance(value, ChildRuns):
+            raise ToolError(
+                f"{capability_id!r} asks for child runs, which need a model. Give the agent a goal instead."
+            )
+        return value
+
+    def close(self) -> None:
+        """Shut down the plugins, latest first, and close connections."""
+        self._background.run(self._release(blocked=asyncio._get_running_loop()))
+        self._background.stop()
+
+    async def aclose(self) -> None:
+        await self._release()
+        self._background.stop(join=False)
+
+    async def _release(self, blocked: asyncio.AbstractEventLoop | None = None) -> None:
+        await self._host.activation.stop(self._host.activation.plugins(), blocked)
+        for close in self._closers:
+            await close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()

@@ -1,0 +1,101 @@
+"""The builder. Its methods only take notes, so their order does not matter; `build` does the work."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Self, Unpack
+
+from regnexe_core.agent.agent import RegnexeAgent
+from regnexe_core.agent.assembly import LimitOptions, Wishes, assemble
+from regnexe_core.journal.store import Store
+from regnexe_core.marketplace.protocol import Marketplace
+from regnexe_core.models.model import Model
+from regnexe_core.plugins.places import caller_place
+from regnexe_core.plugins.scanner import describe, describe_agent
+from regnexe_core.runtime.events import Listener
+from regnexe_core.runtime.middleware import Middleware
+
+
+class RegnexeAgentBuilder:
+    def __init__(self) -> None:
+        self._wishes = Wishes()
+
+    def with_default_model(self, vendor: str, name: str, **settings: Any) -> Self:
+        self._wishes.model, self._wishes.model_settings = f"{vendor}:{name}", settings
+        return self
+
+    def with_model(self, model: Model | str, **settings: Any) -> Self:
+        """A model, or "vendor:model" with its settings. The default is `REGNEXE_MODEL`."""
+        self._wishes.model, self._wishes.model_settings = model, settings
+        return self
+
+    def with_name(self, name: str) -> Self:
+        self._wishes.name = name
+        return self
+
+    def with_description(self, description: str) -> Self:
+        self._wishes.description = description
+        return self
+
+    def with_system_prompt(self, system_prompt: str) -> Self:
+        self._wishes.system_prompt = system_prompt
+        return self
+
+    def with_plugin(self, *plugins: Any) -> Self:
+        """Plugins, skills or sub-agents, as instances, classes or descriptors."""
+        self._wishes.plugins += [partial(describe, each) for each in plugins]
+        return self
+
+    def with_tool(self, *tools: Any) -> Self:
+        """Functions or `Tool` objects. Each has its bare name as its id."""
+        return self.with_plugin(*tools)
+
+    def with_skill(self, capability_id: str, config: Mapping[str, Any]) -> Self:
+        """A skill from a dict with `description`, `system_prompt` and the ids of borrowed `tools`."""
+        self._wishes.plugins.append(partial(describe_agent, "skill", capability_id, config, caller_place()))
+        return self
+
+    def with_subagent(self, capability_id: str, config: Mapping[str, Any]) -> Self:
+        """As `with_skill`, but with a `model`, and with functions or `Tool` objects, its own, among the `tools`."""
+        self._wishes.plugins.append(partial(describe_agent, "sub-agent", capability_id, config, caller_place()))
+        return self
+
+    def with_entry_points(self, *names: str) -> Self:
+        """The installed plugins with these entry point names or, given none, all but the built-in ones."""
+        self._wishes.entry_points += names
+        self._wishes.all_entry_points |= not names
+        return self
+
+    def with_marketplace(self, marketplace: Marketplace) -> Self:
+        self._wishes.marketplace = marketplace
+        return self
+
+    def with_plugin_config(self, plugin_id: str, config: Mapping[str, Any]) -> Self:
+        self._wishes.configs.setdefault(plugin_id, {}).update(config)
+        return self
+
+    def with_store(self, store: Store | str) -> Self:
+        self._wishes.store = store
+        return self
+
+    def with_interrupt_on(self, rules: Mapping[str, bool]) -> Self:
+        """By id or glob: True makes calls wait for approval, and False lifts a tool's own gate."""
+        self._wishes.rules.update(rules)
+        return self
+
+    def with_limits(self, **limits: Unpack[LimitOptions]) -> Self:
+        """Limits on each goal, with all the runs below it. None lifts one."""
+        self._wishes.limits.update(limits)
+        return self
+
+    def with_event_listener(self, *listeners: Listener) -> Self:
+        self._wishes.listeners += listeners
+        return self
+
+    def with_middleware(self, *middleware: Middleware) -> Self:
+        """The first is the outermost."""
+        self._wishes.middleware += middleware
+        return self
+
+    def build(self) -> RegnexeAgent:
+        """Load and check everything. This needs no key, no model and no network."""
+        return assemble(self._wishes)

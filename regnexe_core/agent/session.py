@@ -1,0 +1,104 @@
+"""A conversation with an agent."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import Any
+
+from regnexe_core.agent.blocking import BackgroundLoop
+from regnexe_core.errors import RegnexeError, SessionError
+from regnexe_core.journal.journal import Journal
+from regnexe_core.journal.store import SessionKey
+from regnexe_core.runtime.approvals import Approval, Decision, approval_of
+from regnexe_core.runtime.driver import Driver
+from regnexe_core.runtime.events import Event
+from regnexe_core.runtime.host import Host
+from regnexe_core.runtime.output import Output, output_of
+from regnexe_core.runtime.result import AgentResult
+
+MAX_ID_LENGTH = 512
+
+
+class Session:
+    """A handle on `(app_id, user_id, session_id)`. All its state is in the store, so any number of handles may exist."""
+
+    def __init__(
+        self, host: Host, background: BackgroundLoop, app_id: str, user_id: str, session_id: str | None
+    ) -> None:
+        self._host, self._background = host, background
+        self._named = session_id is not None
+        self._key = SessionKey(app_id, user_id, os.urandom(16).hex() if session_id is None else session_id)
+        for name, value in zip(self._key._fields, self._key, strict=True):
+            if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_LENGTH:
+                raise SessionError(f"{name} must be a string of 1 to {MAX_ID_LENGTH} characters, not {value!r:.80}.")
+
+    @property
+    def app_id(self) -> str:
+        return self._key.app_id
+
+    @property
+    def user_id(self) -> str:
+        return self._key.user_id
+
+    @property
+    def session_id(self) -> str:
+        return self._key.session_id
+
+    def __repr__(self) -> str:
+        return f"Session{tuple(self._key)}"
+
+    def invoke(self, goal: str, *, output_type: Any = None) -> AgentResult:
+        """Work on a goal until it is reached, or the run stops."""
+        return self._background.run(self.ainvoke(goal, output_type=output_type))
+
+    async def ainvoke(self, goal: str, *, output_type: Any = None) -> AgentResult:
+        return await self._start(Driver(self._host, self._key), goal, output_type)
+
+    def astream(self, goal: str, *, output_type: Any = None) -> AsyncIterator[Event]:
+        """The events of a run, up to "run_finished". Closing the stream before that cancels the run."""
+        return self._stream(lambda driver: self._start(driver, goal, output_type))
+
+    def _start(self, driver: Driver, goal: str, output_type: Any) -> Awaitable[AgentResult]:
+        if not isinstance(goal, str) or not goal.strip():
+            raise RegnexeError(f"A goal is text that says what to do, not {goal!r:.80}.")
+        return driver.start(goal, named=self._named, output=_output(output_type))
+
+    def resume(self, decisions: Decision | Iterable[Decision] = (), *, output_type: Any = None) -> AgentResult:
+        """Record decisions, if there are any, and carry on from where the run stopped."""
+        return self._background.run(self.aresume(decisions, output_type=output_type))
+
+    async def aresume(self, decisions: Decision | Iterable[Decision] = (), *, output_type: Any = None) -> AgentResult:
+        listed = list(decisions) if isinstance(decisions, Iterable) else [decisions]
+        return await Driver(self._host, self._key).resume(listed, _output(output_type))
+
+    def pending(self) -> list[Approval]:
+        """The calls that wait for a decision."""
+        return self._background.run(self.apending())
+
+    async def apending(self) -> list[Approval]:
+        journal = Journal(self._host.store, self._key)
+        await journal.refresh()
+        return [approval_of(call) for call in journal.state.root.goal.waiting.values()] if journal.state.root else []
+
+    def cancel(self) -> bool:
+        """End the run, wherever it is driven, and drop its approvals. Returns whether there was one to end."""
+        return self._background.run(self.acancel())
+
+    async def acancel(self) -> bool:
+        return await Driver(self._host, self._key).cancel()
+
+    async def _stream(self, operate: Callable[[Driver], Awaitable[AgentResult]]) -> AsyncIterator[Event]:
+        events: asyncio.Queue[Event | None] = asyncio.Queue()
+        task = asyncio.ensure_future(operate(Driver(self._host, self._key, [events.put_nowait])))
+        task.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while event := await events.get():
+                yield event
+            await task
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+
+
+def _output(output_type: Any) -> Output | None:
+    return None if output_type is None else output_of(output_type)

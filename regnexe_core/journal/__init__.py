@@ -1,0 +1,1 @@
+"""A session is an append-only list of records, and everything else is a fold of it."""

@@ -1,0 +1,137 @@
+"""Folds one record into the state, in time that does not depend on the length of the history."""
+
+from regnexe_core.journal.records import (
+    AnswerRefused,
+    ApprovalRequested,
+    CallFinished,
+    CallStarted,
+    ChildStarted,
+    Decided,
+    Delegated,
+    GoalSet,
+    ModelReplied,
+    ModelRequested,
+    Record,
+    RunFinished,
+    RunResumed,
+)
+from regnexe_core.journal.state import Call, Conversation, Goal, Run, SessionState
+from regnexe_core.models.messages import Message, ToolResult
+
+
+def fold(state: SessionState, record: Record) -> None:
+    _keep_time(state.root, record)
+    match record:
+        case ModelRequested():
+            run = state.runs[record.run]
+            run.asking = True
+            run.goal.requests += 1
+        case ModelReplied():
+            _model_replied(state, record)
+        case CallStarted():
+            _call_started(state.calls[record.call], record)
+        case CallFinished():
+            call = state.calls[record.call]
+            call.result = record
+            if all(each.result for each in call.run.calls):
+                _close_calls(call.run)
+        case GoalSet():
+            _goal_set(state, record)
+        case ChildStarted():
+            _child_started(state, record)
+        case AnswerRefused():
+            run = state.runs[record.run]
+            run.answer = None
+            run.refusals += 1
+            run.conversation.messages.append(Message.of("user", record.text))
+        case ApprovalRequested():
+            call = state.approvals[record.approval] = state.calls[record.call]
+            call.approval, call.decision, call.started, call.arguments = record, None, False, record.arguments
+            call.run.goal.waiting[record.approval] = call
+        case Decided():
+            call = state.approvals[record.approval]
+            call.decision = state.decisions[record.approval] = record
+            call.arguments = call.arguments if record.arguments is None else record.arguments
+            del call.run.goal.waiting[record.approval]
+        case Delegated():
+            state.calls[record.call].delegated = record
+        case RunFinished():
+            run = state.runs[record.run]
+            run.partial_text = run.answer.text if run.answer else ""
+            run.status, run.text, run.asking, run.answer = record.status, record.text, False, None
+            if record.status == "cancelled":
+                run.goal.waiting.clear()
+        case RunResumed():
+            run = state.runs[record.run]
+            run.status, run.text, run.refusals = None, "", 0
+
+
+def _keep_time(root: Run | None, record: Record) -> None:
+    # A decision comes from outside, at any time, and says nothing of whether the run was at work.
+    if root is None or isinstance(record, GoalSet | Decided):
+        return
+    if root.status is None and not isinstance(record, RunResumed):
+        root.goal.seconds += max(0, record.at - root.goal.last_at)
+    root.goal.last_at = record.at
+
+
+def _goal_set(state: SessionState, record: GoalSet) -> None:
+    if state.root:
+        _close_calls(state.root)
+    run = state.runs[record.run] = Run(record.run, Goal(record, record.at), state.conversation)
+    state.roots.append(run)
+    run.conversation.messages.append(Message.of("user", record.task))
+
+
+def _child_started(state: SessionState, record: ChildStarted) -> None:
+    call = state.calls[record.call]
+    assert call.delegated
+    child = call.delegated.children[len(call.children)]
+    conversation = Conversation([Message.of("user", record.task)])
+    state.runs[record.run] = Run(record.run, call.run.goal, conversation, call, child, (*call.run.path, child.name))
+    call.children.append(state.runs[record.run])
+
+
+def _model_replied(state: SessionState, record: ModelReplied) -> None:
+    run, reply = state.runs[record.run], record.reply
+    run.asking = False
+    run.replies += 1
+    run.conversation.messages.append(reply.message)
+    for above in run.lineage():
+        above.usage += reply.usage
+    for number, (request, capability_id) in enumerate(zip(reply.tool_calls, record.capability_ids, strict=True), 1):
+        call = Call(f"{run.id}.{run.replies}.{number}", run, request, capability_id, request.arguments)
+        state.calls[call.id] = call
+        run.calls.append(call)
+    if not run.calls:
+        run.answer = reply
+    elif reply.stop == "length":
+        # Even if its arguments parse: a call that was cut off before they began looks like one that has none.
+        run.calls[-1].truncated = True
+
+
+def _call_started(call: Call, record: CallStarted) -> None:
+    call.started, call.repeatable, call.arguments = True, record.repeatable, record.arguments
+    call.attempts += 1
+    if call.attempts == 1 and not call.repeatable:
+        for above in call.run.lineage():
+            above.effects.append(call)
+
+
+def _close_calls(run: Run) -> None:
+    """Give every call of the last reply a result, since vendors refuse a history in which one has none."""
+    if run.calls:
+        run.conversation.messages.append(Message("tool", tuple(map(_result, run.calls))))
+        for call in run.calls:
+            run.conversation.found.update(dict.fromkeys(call.result.found if call.result else ()))
+        run.calls = []
+
+
+def _result(call: Call) -> ToolResult:
+    if call.result:
+        return ToolResult(call.request.id, call.result.text, call.result.is_error)
+    if (call.attempts and not call.repeatable) or any(child.effects for child in call.children):
+        text = "This call was interrupted while it ran. It may have taken effect: check before you repeat it."
+    else:
+        text = "This call was interrupted, and has no result."
+    return ToolResult(call.request.id, text, is_error=True)

@@ -1,0 +1,64 @@
+"""One session's journal, open for reading and writing."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from regnexe_core.errors import SessionError
+from regnexe_core.journal.fold import fold
+from regnexe_core.journal.records import CallStarted, Decided, Record, decode, encode
+from regnexe_core.journal.state import SessionState
+from regnexe_core.journal.store import Claim, SessionKey, Store
+
+
+class Journal:
+    """Keeps `state` equal to the fold of the records that it has read or written."""
+
+    def __init__(self, store: Store, key: SessionKey) -> None:
+        self.store, self.key = store, key
+        self.state = SessionState()
+        self.length = 0
+        self.on_record: Callable[[Record], None] | None = None
+        self._lock = asyncio.Lock()
+
+    async def refresh(self) -> bool:
+        """Fold what others have written, and return whether there was any."""
+        async with self._lock:
+            return await self._catch_up()
+
+    async def write(self, decide: Callable[[], Sequence[Record]], claim: Claim | None = None) -> bool:
+        """Append the records that `decide` returns, and return whether there were any.
+
+        If another writer came first, `decide` is asked again with the newer state. So a record is only ever appended
+        to the very state that it was decided on: this is what settles every race between processes.
+        """
+        async with self._lock:
+            while records := decide():
+                texts = [encode(record) for record in records]
+                durable = any(map(_guards_an_effect, records))
+                if await self.store.append(self.key, self.length, texts, claim=claim, durable=durable):
+                    for record in records:
+                        self._fold(record)
+                    return True
+                if not await self._catch_up():
+                    raise SessionError(f"Session {self.key.session_id!r} was deleted while it was in use.")
+            return False
+
+    async def _catch_up(self) -> bool:
+        texts = await self.store.read(self.key, self.length)
+        for text in texts:
+            self._fold(decode(text))
+        return bool(texts)
+
+    def _fold(self, record: Record) -> None:
+        try:
+            fold(self.state, record)
+        except (LookupError, ValueError, AssertionError) as error:
+            where = f"Record {self.length + 1} of session {self.key.session_id!r}"
+            raise SessionError(f"{where} does not follow from those before it: the journal is damaged.") from error
+        self.length += 1
+        if self.on_record:
+            self.on_record(record)
+
+
+def _guards_an_effect(record: Record) -> bool:
+    return isinstance(record, Decided) or (isinstance(record, CallStarted) and not record.repeatable)

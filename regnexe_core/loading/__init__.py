@@ -1,0 +1,1 @@
+"""The channels by which plugins arrive. Each ends in `PluginDescriptor`s."""

@@ -1,0 +1,70 @@
+"""Plugins in Python modules and files."""
+
+import importlib
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from regnexe_core.errors import PluginError
+from regnexe_core.plugins.decorators import MARK, mark_of
+from regnexe_core.plugins.descriptors import PluginDescriptor, code_of
+from regnexe_core.plugins.scanner import describe
+from regnexe_core.plugins.tools import Tool
+
+
+def load_module(path_or_name: str | Path) -> list[PluginDescriptor]:
+    """The plugins of a `.py` file, or of a module given by its name."""
+    is_file = str(path_or_name).lower().endswith(".py")
+    with importing(str(path_or_name)):
+        module = import_file(Path(path_or_name)) if is_file else importlib.import_module(str(path_or_name))
+    if not (plugins := plugins_in(module)):
+        raise PluginError(f"{path_or_name} has no plugin. Put @plugin on a class in it, or @tool on a function.")
+    return plugins
+
+
+@contextmanager
+def importing(what: str) -> Iterator[None]:
+    """Whatever a module does wrong on import, `sys.exit` included, becomes a `PluginError` that says where."""
+    try:
+        yield
+    except PluginError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>"]
+        place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+        raise PluginError(f"importing {what} failed{place}: {type(error).__name__}: {error}") from error
+
+
+def import_file(path: Path) -> ModuleType:
+    """Under a name of its own, so that two plugins may each have a `tools.py`."""
+    path = path.resolve()
+    name = f"regnexe_file_{sha256(bytes(path)).hexdigest()[:12]}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def plugins_in(*modules: ModuleType) -> list[PluginDescriptor]:
+    """Each counts once, however many names it has. An instance stands for its class, and a plugin for its parts."""
+    things = {id(thing): thing for module in modules for thing in declared_in(module)}
+    plugins = {key: describe(thing) for key, thing in things.items()}
+    covered = {id(type(thing)) for thing in things.values()}
+    covered |= {id(part) for key, plugin in plugins.items() for part in code_of(plugin).members if id(part) != key}
+    return [plugin for key, plugin in plugins.items() if key not in covered]
+
+
+def declared_in(module: ModuleType) -> Iterator[Any]:
+    """What is only imported from another package is not the module's own, unless `__all__` says so."""
+    package, exported = module.__name__.partition(".")[0], getattr(module, "__all__", ())
+    for name, thing in list(vars(module).items()):
+        if isinstance(thing, PluginDescriptor | Tool) or mark_of(type(thing)):
+            yield thing
+        elif callable(thing) and MARK in getattr(thing, "__dict__", ()):
+            if thing.__module__.partition(".")[0] == package or name in exported:
+                yield thing

@@ -1,0 +1,161 @@
+"""Drives one session from a goal, or from where it stopped, to a result."""
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from regnexe_core.errors import SessionError
+from regnexe_core.journal.journal import Journal
+from regnexe_core.journal.records import GoalSet, Record, RunFinished, RunResumed
+from regnexe_core.journal.state import Run
+from regnexe_core.journal.store import Claim, SessionKey
+from regnexe_core.runtime.approvals import Decision
+from regnexe_core.runtime.decisions import record_decisions
+from regnexe_core.runtime.events import Emitter, Listener, events_of, run_event
+from regnexe_core.runtime.host import Host
+from regnexe_core.runtime.loop import run_loop
+from regnexe_core.runtime.output import Output
+from regnexe_core.runtime.result import AgentResult, result_of
+from regnexe_core.runtime.steps import Steps
+
+POLL_SECONDS = 0.05
+HANDOVER_SECONDS = 5
+"""How long a holder whose run has ended may take to give up its lease."""
+
+
+class Driver:
+    """Good for one operation."""
+
+    def __init__(self, host: Host, key: SessionKey, listeners: Sequence[Listener] = ()) -> None:
+        self._host, self._key = host, key
+        self._journal = Journal(host.store, key)
+        self._state = self._journal.state
+        self._emitter = Emitter([*host.listeners, *listeners])
+
+    async def start(self, goal: str, *, named: bool, output: Output | None) -> AgentResult:
+        if output:
+            self._host.outputs[json.dumps(output.schema)] = output
+
+        def set_goal() -> list[Record]:
+            self._check_free_for_goal()
+            first = self._state.roots[0].goal.record.named if self._state.roots else named
+            run = str(len(self._state.roots) + 1)
+            return [GoalSet(run, goal, os.urandom(16).hex(), first, output.schema if output else None)]
+
+        async with self._lease() as claim:
+            self._listen()
+            steps = await self._drive(set_goal, claim, output)
+        return await self._finish(self._state.roots[-1], steps)
+
+    def _check_free_for_goal(self) -> None:
+        if (root := self._state.root) is None or root.status == "cancelled":
+            return
+        if root.goal.waiting:
+            raise SessionError(
+                f"{self._name} waits for approval. Decide with resume(), or cancel(), before a new goal."
+            )
+        if root.status == "interrupted" or (root.status is None and any(call.in_doubt for call in root.effects)):
+            raise SessionError(
+                f"{self._name} stopped in the middle of a call. Use resume() or cancel() before a new goal."
+            )
+
+    async def resume(self, decisions: Sequence[Decision], output: Output | None) -> AgentResult:
+        await self._journal.refresh()
+        if self._state.root is None:
+            raise SessionError(f"{self._name} of user {self._key.user_id!r} has no run to resume.")
+        self._listen()
+        root, is_new = await record_decisions(self._host, self._journal, decisions) if decisions else (None, True)
+
+        def carry_on() -> list[Record]:
+            latest = self._state.roots[-1]
+            failed = latest.status in ("error", "limit")
+            wanted = latest.status in (None, "interrupted") or (failed and is_new)
+            return [RunResumed(latest.id)] if wanted and root in (None, latest) else []
+
+        # A decision may come while the run's other branches are at work. Their holder takes it up, and we wait.
+        async with self._lease(patient=bool(decisions)) as claim:
+            steps = await self._drive(carry_on, claim, output, root)
+        return await self._finish(root or self._state.roots[-1], steps)
+
+    async def cancel(self) -> bool:
+        await self._journal.refresh()
+        cancelled = await self._journal.write(self._cancellation)
+        if cancelled and (claim := await self._host.store.claim(self._key)):
+            await self._release(claim)
+        return cancelled
+
+    def _cancellation(self) -> list[Record]:
+        root = self._state.root
+        is_open = root and (root.status in (None, "interrupted") or root.goal.waiting)
+        return [RunFinished(root.id, "cancelled")] if root and is_open else []
+
+    async def _drive(
+        self, opening: Callable[[], list[Record]], claim: Claim, output: Output | None, root: Run | None = None
+    ) -> Steps:
+        wake = asyncio.Event()
+        watcher = asyncio.create_task(self._watch(wake))
+        try:
+            await self._journal.write(opening, claim)
+            steps = Steps(self._host, self._journal, self._emitter, root or self._state.roots[-1], output)
+            await run_loop(partial(steps.plan, claim), partial(steps.perform, claim=claim), wake)
+            return steps
+        except asyncio.CancelledError:
+            with suppress(SessionError):
+                await self._journal.refresh()
+                await self._journal.write(self._cancellation, claim)
+            raise
+        finally:
+            watcher.cancel()
+
+    async def _watch(self, wake: asyncio.Event) -> None:
+        """Wakes the loop for decisions and cancellations from elsewhere."""
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            with suppress(SessionError):  # The loop's next write meets the same fault, and reports it.
+                await self._host.store.wait(self._key, self._journal.length)
+                if await self._journal.refresh():
+                    wake.set()
+
+    @asynccontextmanager
+    async def _lease(self, *, patient: bool = False) -> AsyncIterator[Claim]:
+        give_up = time.monotonic() + HANDOVER_SECONDS
+        while (claim := await self._host.store.claim(self._key)) is None:
+            await self._journal.refresh()
+            at_work = self._state.root and self._state.root.status is None
+            if not patient and (at_work or time.monotonic() > give_up):
+                raise SessionError(f"{self._name} is running already. Wait for its result, or cancel() it.")
+            await asyncio.sleep(POLL_SECONDS)
+        try:
+            await self._journal.refresh()
+            yield claim
+        finally:
+            await self._release(claim)
+
+    async def _release(self, claim: Claim) -> None:
+        root = self._state.root
+        finished = root is not None and root.status not in (None, "interrupted") and not root.goal.waiting
+        await self._host.store.release(claim, expendable=finished and not self._state.roots[0].goal.record.named)
+
+    def _listen(self) -> None:
+        def on_record(record: Record) -> None:
+            # The root's end is told by `_finish`, so that it is the last event and the session is free by then.
+            if not (isinstance(record, RunFinished) and self._state.runs[record.run].parent is None):
+                for event in events_of(record, self._state, self._key.session_id):
+                    self._emitter.emit(event)
+
+        if self._emitter.listeners:
+            self._journal.on_record = on_record
+
+    async def _finish(self, root: Run, steps: Steps) -> AgentResult:
+        result = result_of(root, self._key.session_id, steps.output, steps.failure)
+        self._emitter.emit(run_event("run_finished", root, self._key.session_id, None, time.time(), {"result": result}))
+        await self._emitter.drain()
+        return result
+
+    @property
+    def _name(self) -> str:
+        return f"Session {self._key.session_id!r}"

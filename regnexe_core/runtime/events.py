@@ -1,0 +1,117 @@
+"""Events: each record as listeners see it, and the deltas that travel beside the journal."""
+
+import asyncio
+import inspect
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from regnexe_core.journal import records
+from regnexe_core.journal.state import Call, Run, SessionState
+from regnexe_core.runtime.approvals import approval_of
+from regnexe_core.runtime.result import result_of
+
+logger = logging.getLogger("regnexe")
+
+
+@dataclass(slots=True)
+class Event:
+    type: str
+    path: tuple[str, ...] = ()
+    """The ids of the enclosing skills and sub-agents."""
+    capability_id: str | None = None
+    """What is called or, for the events of a child run itself, its skill or sub-agent."""
+    data: dict[str, Any] = field(default_factory=dict)
+    session_id: str = ""
+    run_id: str = ""
+    step_id: str | None = None
+    """The same for all events of one call, or of one model request. A child run's start and end have their call's."""
+    time: float = 0
+
+
+Listener = Callable[[Event], object]
+
+
+def run_event(type: str, run: Run, session_id: str, step: str | None, at: float, data: dict[str, Any]) -> Event:
+    return Event(type, run.path, run.child.capability_id if run.child else None, data, session_id, run.id, step, at)
+
+
+def call_event(type: str, call: Call, session_id: str, at: float, data: dict[str, Any]) -> Event:
+    return Event(type, call.run.path, call.capability_id, data, session_id, call.run.id, call.id, at)
+
+
+def events_of(record: records.Record, state: SessionState, session_id: str) -> Iterator[Event]:
+    """`state` is the fold up to and with `record`."""
+
+    def of_run(type: str, id: str, request: int | None = None, **data: Any) -> Event:
+        run = state.runs[id]
+        step = f"{id}#{request}" if request else run.parent.id if run.parent else None
+        return run_event(type, run, session_id, step, record.at, data)
+
+    def of_call(type: str, call: Call, **data: Any) -> Event:
+        return call_event(type, call, session_id, record.at, data)
+
+    match record:
+        case records.GoalSet() | records.ChildStarted():
+            yield of_run("run_started", record.run, task=record.task)
+        case records.RunResumed():
+            yield of_run("run_resumed", record.run)
+        case records.ModelRequested():
+            yield of_run("model_requested", record.run, state.runs[record.run].replies + 1, model=record.model)
+        case records.ModelReplied(reply=reply):
+            data = {
+                name: getattr(reply, name) for name in ("text", "reasoning", "tool_calls", "usage", "stop", "model")
+            }
+            yield of_run("model_replied", record.run, state.runs[record.run].replies, **data)
+        case records.AnswerRefused():
+            yield of_run("answer_refused", record.run, reason=record.text)
+        case records.ApprovalRequested():
+            call = state.calls[record.call]
+            yield of_call("approval_requested", call, approval=approval_of(call))
+        case records.Decided():
+            yield of_call(
+                "approval_decided", state.approvals[record.approval], id=record.approval, verdict=record.verdict
+            )
+        case records.CallStarted():
+            yield of_call("tool_called", state.calls[record.call], arguments=record.arguments)
+        case records.CallFinished():
+            call = state.calls[record.call]
+            if not call.attempts:  # Refused before it ran. Listeners still get every result after its call.
+                yield of_call("tool_called", call, arguments=call.arguments)
+            yield of_call("tool_result", call, text=record.text, is_error=record.is_error)
+        case records.RunFinished():
+            yield of_run("run_finished", record.run, result=result_of(state.runs[record.run], session_id))
+
+
+class Emitter:
+    """Gives events to listeners, in order. No listener can end a run, and an async one does not hold it up."""
+
+    def __init__(self, listeners: Sequence[Listener]) -> None:
+        self.listeners = listeners
+        self._unawaited: deque[Awaitable[Any]] = deque()
+        self._awaiting: asyncio.Task[None] | None = None
+
+    def emit(self, event: Event) -> None:
+        for listener in self.listeners:
+            try:
+                outcome = listener(event)
+            except Exception:
+                logger.exception("A listener failed on a %r event.", event.type)
+                continue
+            if outcome is not None and inspect.isawaitable(outcome):
+                self._unawaited.append(outcome)
+                if self._awaiting is None or self._awaiting.done():
+                    self._awaiting = asyncio.create_task(self._await_all())
+
+    async def _await_all(self) -> None:
+        while self._unawaited:
+            try:
+                await self._unawaited.popleft()
+            except Exception:
+                logger.exception("An async listener failed.")
+
+    async def drain(self) -> None:
+        if self._awaiting:
+            await asyncio.wait([self._awaiting])

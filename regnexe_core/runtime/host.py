@@ -1,0 +1,33 @@
+"""All that one agent gives its runs."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+
+from regnexe_core.journal.store import Store
+from regnexe_core.marketplace.activation import Activation
+from regnexe_core.marketplace.protocol import Marketplace
+from regnexe_core.models.model import Model
+from regnexe_core.runtime.approvals import Rules
+from regnexe_core.runtime.events import Listener
+from regnexe_core.runtime.limits import Limits
+from regnexe_core.runtime.middleware import Middleware
+from regnexe_core.runtime.output import Output
+
+
+@dataclass(frozen=True, kw_only=True)
+class Host:
+    marketplace: Marketplace
+    activation: Activation
+    store: Store
+    model: Callable[[Model | str | None], Model]
+    """The model for a sub-agent's choice, or the agent's own for None."""
+    system_prompt: str
+    limits: Limits
+    rules: Rules
+    listeners: Sequence[Listener]
+    middleware: Sequence[Middleware]
+    threads: Executor
+    """Where blocking tools run."""
+    outputs: dict[str, Output] = field(default_factory=dict)
+    """The output types seen so far, by their schema, so that a resumed run gets its type back."""

@@ -1,0 +1,33 @@
+"""The loop. It moves ids and does no I/O of its own, so that a workflow engine can replay it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any
+
+
+async def run_loop(
+    plan: Callable[[], Awaitable[Sequence[str]]],
+    perform: Callable[[str], Coroutine[Any, Any, None]],
+    wake: asyncio.Event,
+) -> None:
+    """Perform ready steps side by side until `plan` names none. Set `wake` when someone else writes to the journal."""
+    running: dict[str, asyncio.Task[None]] = {}
+    try:
+        while True:
+            wake.clear()
+            for step in [step for step, task in running.items() if task.done()]:
+                running.pop(step).result()
+            ready = await plan()
+            if not ready:
+                return
+            for step in ready:
+                if step not in running:
+                    running[step] = asyncio.create_task(perform(step))
+                    running[step].add_done_callback(lambda _: wake.set())
+            await wake.wait()
+    finally:
+        # Steps are left only if the run was cancelled, ran out of time or met a fault of set-up.
+        for task in running.values():
+            task.cancel()
+        if running:
+            await asyncio.gather(*running.values(), return_exceptions=True)

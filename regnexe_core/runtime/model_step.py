@@ -1,0 +1,112 @@
+"""Performs one model request."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from regnexe_core.errors import ModelError, ModelSetupError, RegnexeError
+from regnexe_core.journal.records import ModelReplied, ModelRequested, RunFinished
+from regnexe_core.journal.state import Run
+from regnexe_core.models.messages import Reply, ToolSpec
+from regnexe_core.models.model import DeltaType, Model, ModelRequest
+from regnexe_core.plugins.descriptors import CapabilityDescriptor, code_of, plugin_of
+from regnexe_core.runtime.events import run_event
+from regnexe_core.runtime.host import Host
+from regnexe_core.runtime.middleware import ModelStep, through
+from regnexe_core.runtime.planner import model_step
+from regnexe_core.runtime.prompt import named, system_messages, tool_spec
+from regnexe_core.runtime.scope import agent_of, scope_of
+from regnexe_core.runtime.work import Work
+
+logger = logging.getLogger("regnexe")
+Offer = dict[str, CapabilityDescriptor]
+
+
+async def ask_model(work: Work, run: Run) -> RegnexeError | None:
+    """Record the reply or the failure. A failure is also returned, and a fault of set-up is raised."""
+    host, step = work.host, model_step(run)
+
+    def still_open() -> bool:
+        return run.status is None and model_step(run) == step
+
+    try:
+        model = _model_of(host, run)
+        if not run.asking:
+            requested = ModelRequested(run.id, model.name)
+            if not await work.write(requested, when=lambda: still_open() and not host.limits.spent(work.root)):
+                return None
+        offer = named(scope_of(host.marketplace, run))
+        reply = await _complete(work, run, model, _request(work, run, offer))
+    except ModelSetupError as error:
+        await work.write(RunFinished(work.root.id, "error", str(error)))
+        raise
+    except ModelError as error:
+        await work.write(RunFinished(run.id, "error", str(error)), when=still_open)
+        return error
+    # A name that was not offered is kept as the id that it spells. Whether the run may call that is checked later.
+    ids = [offer[c.name].capability_id if c.name in offer else c.name.replace("__", ".") for c in reply.tool_calls]
+    await work.write(ModelReplied(run.id, reply, tuple(ids)), when=still_open)
+    return None
+
+
+def _model_of(host: Host, run: Run) -> Model:
+    for above in run.lineage():
+        if (agent := agent_of(host.marketplace, above)) and agent.model:
+            return host.model(code_of(plugin_of(agent)).models.get(agent.capability_id, agent.model))
+    return host.model(None)
+
+
+def _role(host: Host, run: Run) -> str:
+    if run.child is None:
+        return host.system_prompt
+    if run.child.capability_id is None:
+        return run.child.system_prompt
+    if agent := agent_of(host.marketplace, run):
+        return agent.system_prompt or agent.description
+    raise ModelError(f"{run.child.capability_id!r} was disabled or uninstalled while it ran.")
+
+
+def _request(work: Work, run: Run, offer: Offer) -> ModelRequest:
+    return ModelRequest(
+        messages=system_messages(_role(work.host, run), offer.values(), run) + run.conversation.messages,
+        tools=[tool_spec(name, capability) for name, capability in offer.items()],
+        output_schema=None if run.parent else run.goal.record.output_schema,
+        on_delta=_delta_sink(work, run),
+        search=partial(_search, work.host, offer),
+    )
+
+
+def _delta_sink(work: Work, run: Run) -> Callable[[DeltaType, str], None]:
+    emitter, session_id, step = work.emitter, work.journal.key.session_id, model_step(run)
+
+    def on_delta(kind: DeltaType, text: str) -> None:
+        if emitter.listeners:
+            data = {"reason" if kind == "model_retried" else "text": text}
+            emitter.emit(run_event(kind, run, session_id, step, time.time(), data))
+
+    return on_delta
+
+
+async def _search(host: Host, offer: Offer, query: str) -> list[ToolSpec]:
+    names = {capability.capability_id: name for name, capability in offer.items()}
+    found = await asyncio.to_thread(host.marketplace.search, query, limit=100)
+    return [tool_spec(names[each.capability_id], each) for each in found if each.capability_id in names]
+
+
+async def _complete(work: Work, run: Run, model: Model, request: ModelRequest) -> Reply:
+    def send(step: ModelStep) -> Awaitable[Reply]:
+        return step.model.complete(step.request)
+
+    layers = [each.on_model for each in work.host.middleware]
+    try:
+        reply = await through(layers, send, ModelStep(model, request, work.journal.key, run.path))
+        if not isinstance(reply, Reply):
+            raise TypeError(f"a model or its middleware must return a Reply, not {type(reply).__name__}")
+    except ModelError:
+        raise
+    except Exception as error:
+        logger.exception("The model %r, or middleware around it, failed.", model.name)
+        raise ModelError(f"{model.name}: {type(error).__name__}: {error}") from error
+    return reply

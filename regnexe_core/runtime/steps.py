@@ -1,0 +1,67 @@
+"""The two operations of the loop, on one open journal."""
+
+import asyncio
+import json
+
+from regnexe_core.errors import RegnexeError
+from regnexe_core.journal.journal import Journal
+from regnexe_core.journal.records import Record, RunFinished
+from regnexe_core.journal.state import Run
+from regnexe_core.journal.store import Claim
+from regnexe_core.runtime.call_step import make_call
+from regnexe_core.runtime.events import Emitter
+from regnexe_core.runtime.host import Host
+from regnexe_core.runtime.model_step import ask_model
+from regnexe_core.runtime.output import Output
+from regnexe_core.runtime.planner import model_step, next_moves
+from regnexe_core.runtime.work import Work
+
+
+class Steps:
+    def __init__(self, host: Host, journal: Journal, emitter: Emitter, root: Run, output: Output | None = None) -> None:
+        self._host, self._journal, self._emitter, self._root = host, journal, emitter, root
+        schema = root.goal.record.output_schema
+        self.output = None if schema is None else output or host.outputs.get(json.dumps(schema)) or Output(schema)
+        self.failure: RegnexeError | None = None
+        """Why the root run's model failed, if it did so in this process."""
+
+    async def plan(self, claim: Claim | None = None) -> list[str]:
+        """Record all that follows from the journal alone, then return the ready steps. None means the run has ended."""
+        ready: list[str] = []
+
+        def consequences() -> list[Record]:
+            moves = next_moves(self._root, self._host.limits, self.output)
+            ready[:] = [move for move in moves if isinstance(move, str)]
+            return [move for move in moves if not isinstance(move, str)]
+
+        while await self._journal.write(consequences, claim):
+            pass
+        return ready
+
+    async def perform(self, step: str, claim: Claim | None = None) -> None:
+        """Take one step, unless it has an outcome. The caller holds a claim that covers it."""
+        limits, work = self._host.limits, Work(self._host, self._journal, self._emitter, self._root, claim)
+        left = limits.seconds_left(self._root)
+        deadline = asyncio.timeout(left)
+        try:
+            if left is None or left > 0:
+                async with deadline:
+                    return await self._take(step, work)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+        await work.write(RunFinished(self._root.id, "limit", limits.out_of_time))
+
+    async def _take(self, step: str, work: Work) -> None:
+        state = self._journal.state
+        if self._root.status:
+            return
+        if call := state.calls.get(step):
+            if not (call.result or call.waits or call.delegated):
+                await make_call(work, call)
+            return
+        run = state.runs[step.rpartition("#")[0]]
+        if run.status is None and model_step(run) == step:
+            failure = await ask_model(work, run)
+            if run is self._root:
+                self.failure = failure

@@ -1,0 +1,35 @@
+"""What one step has at hand."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from regnexe_core.journal.journal import Journal
+from regnexe_core.journal.records import Record
+from regnexe_core.journal.state import Call, Run
+from regnexe_core.journal.store import Claim
+from regnexe_core.runtime.events import Emitter, call_event
+from regnexe_core.runtime.host import Host
+
+
+@dataclass(frozen=True)
+class Work:
+    host: Host
+    journal: Journal
+    emitter: Emitter
+    root: Run
+    claim: Claim | None
+
+    async def write(self, record: Record, *more: Record, when: Callable[[], Any] | None = None) -> bool:
+        """Append records, unless the run has ended meanwhile or `when` no longer holds."""
+
+        def decide() -> tuple[Record, ...]:
+            return (record, *more) if self.root.status is None and (when is None or when()) else ()
+
+        return await self.journal.write(decide, self.claim)
+
+    def report_progress(self, call: Call, text: str) -> None:
+        if call.result is None and self.root.status is None:
+            data = {"text": text}
+            self.emitter.emit(call_event("tool_progress", call, self.journal.key.session_id, time.time(), data))
