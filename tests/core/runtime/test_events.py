@@ -9,13 +9,14 @@ from tests.support.agents import run, scripted, with_plugins, with_tools
 from tests.support.model_server import call, say
 from tests.support.weather import WeatherPlugin
 
+CHATTER = {"model_requested", "text_delta"}
 SKILL, TOOL = "weather.travel_advisor", "weather.get_weather"
 NESTED = [call(SKILL, task="Advise."), call(TOOL, city="Oslo"), "Run.", "Go running."]
 
 
 def test_nested_runs_report_into_one_stream():
     seen = run(with_plugins(WeatherPlugin), NESTED)
-    assert [(event.type, *event.path) for event in seen.events if event.type != "text_delta"] == [
+    assert [(event.type, *event.path) for event in seen.events if event.type not in CHATTER] == [
         ("run_started",),
         ("model_replied",),
         ("tool_called",),
