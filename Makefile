@@ -16,9 +16,6 @@ export GOAL_TEXT := $(value GOAL)
 .PHONY: run test lint
 
 run: .venv/has-toolbox $(if $(filter local:%,$(MODEL)),.venv/has-local)
-ifeq ($(REGNEXE_MODEL),)
-	@echo "REGNEXE_MODEL is not set, so SmolLM2-135M-Instruct answers: it can fill in one read-only tool call, and no more." >&2
-endif
 	@$(BIN)/regnexe run --model "$(MODEL)" -- "$$GOAL_TEXT"
 
 test: .venv/has-test

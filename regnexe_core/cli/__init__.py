@@ -1,5 +1,6 @@
 """The `regnexe` command. Each subcommand is a module of this package, named in `COMMANDS`."""
 
+import atexit
 import os
 import sys
 import threading
@@ -23,9 +24,7 @@ _GRACE_SECONDS = 1.0
 def main() -> NoReturn:
     output.show_logs()
     status = _dispatch()
-    watchdog = threading.Timer(_GRACE_SECONDS, _abandon_threads, [status])
-    watchdog.daemon = True
-    watchdog.start()
+    _limit_the_wait_for_threads(status)
     sys.exit(status)
 
 
@@ -74,7 +73,9 @@ def _regnexe(
     """Run LLM agents made of plugins. Options follow the command: regnexe run GOAL -p tools.py"""
 
 
-def _abandon_threads(status: int) -> None:
-    # Python waits for every thread before it exits, and nothing can stop a blocking tool that outlived its run.
-    if any(not thread.daemon and thread is not threading.main_thread() for thread in threading.enumerate()):
-        os._exit(status)
+def _limit_the_wait_for_threads(status: int) -> None:
+    # Python waits for its threads before it exits, and nothing can stop a blocking tool that outlived its run.
+    watchdog = threading.Timer(_GRACE_SECONDS, os._exit, [status])
+    watchdog.daemon = True
+    watchdog.start()
+    atexit.register(watchdog.cancel)  # Exit handlers run once that wait is over, and may take their time.

@@ -72,13 +72,14 @@ def _add_plugins(builder: RegnexeAgentBuilder, sources: Sequence[str]) -> None:
     # Last on the path: a module in the working folder is found, and hides none that is installed.
     sys.path.append(os.getcwd())
     installed = installed_names()
-    for source in dict.fromkeys(sources):
+    # A file that is named twice, however its path is spelled, loads once.
+    for source in {os.path.realpath(source): source for source in sources}.values():
         if source in installed:
             builder.with_entry_points(source)
             continue
         try:
             builder.with_plugin(*load_module(source))
         except PluginError as error:
-            if not source.endswith(".py") and (suggestion := did_you_mean(source, installed)):
+            if not source.lower().endswith(".py") and (suggestion := did_you_mean(source, installed)):
                 raise PluginError(f"{error}{suggestion}") from error
             raise
