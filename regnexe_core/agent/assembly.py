@@ -73,6 +73,9 @@ def assemble(wishes: Wishes) -> RegnexeAgent:
         logger.warning("Left out %s", problem)
         marketplace.problems.append(problem)
     plugins = dict.fromkeys(map(plugin_of, marketplace.capabilities()))
+    known = [plugin.plugin_id for plugin in (*plugins, *loaded.named, *loaded.discovered)]
+    for id in wishes.configs.keys() - set(known):
+        raise PluginError(f"There is config for {id!r}, but no such plugin.{did_you_mean(id, known)}")
     rules.check(id for plugin in plugins for id in all_ids(plugin))
 
     store = _store(wishes.store or "memory", hooks)

@@ -20,7 +20,7 @@ MAX_ID_LENGTH = 512
 
 
 class Session:
-    """A handle on `(app_id, user_id, session_id)`. All its state is in the store, so any number of handles may exist."""
+    """A handle on `(app_id, user_id, session_id)`. Its state is all in the store, so many handles may exist."""
 
     def __init__(
         self, host: Host, background: BackgroundLoop, app_id: str, user_id: str, session_id: str | None

@@ -63,8 +63,7 @@ def declared_in(module: ModuleType) -> Iterator[Any]:
     """What is only imported from another package is not the module's own, unless `__all__` says so."""
     package, exported = module.__name__.partition(".")[0], getattr(module, "__all__", ())
     for name, thing in list(vars(module).items()):
-        if isinstance(thing, PluginDescriptor | Tool) or mark_of(type(thing)):
+        is_object = isinstance(thing, PluginDescriptor | Tool) or mark_of(type(thing))
+        is_decorated = callable(thing) and MARK in getattr(thing, "__dict__", ())
+        if is_object or (is_decorated and (thing.__module__.partition(".")[0] == package or name in exported)):
             yield thing
-        elif callable(thing) and MARK in getattr(thing, "__dict__", ()):
-            if thing.__module__.partition(".")[0] == package or name in exported:
-                yield thing

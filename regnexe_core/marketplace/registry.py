@@ -79,7 +79,7 @@ class SimpleMarketplace:
                 if other.allowed_tools and other.plugin_id != plugin_id:
                     for id in ids.intersection(borrowed_ids(other, self._installed)):
                         raise PluginError(
-                            f"{label(other)} borrows {id!r}. Uninstall {other.plugin_id!r} first, or disable {plugin_id!r}."
+                            f"{label(other)} borrows {id!r}. Uninstall its plugin first, or disable {plugin_id!r}."
                         )
             self._names.remove(plugin)
             for id in ids:

@@ -53,6 +53,11 @@ class WordRanker:
         self._database.execute(
             "CREATE VIRTUAL TABLE entries USING fts5(name, description, parameters, tokenize='porter unicode61')"
         )
+        # FTS5 gives no weight to a word that half the rows have, which in a small marketplace may be the very word
+        # that matters. Rows that no query can match keep every word rarer than that.
+        with self._database as database:
+            filler = [(-row, "\ue000 " * 20) for row in range(1, 51)]
+            database.executemany("INSERT INTO entries (rowid, description) VALUES (?, ?)", filler)
         self._rows: dict[str, int] = {}
         self._ids: dict[int, str] = {}
         self._last_row = 0
@@ -84,7 +89,8 @@ class WordRanker:
             return []
         # Each term is quoted, and holds only letters and digits, so no text is read as FTS5 syntax.
         rows = self._database.execute(
-            "SELECT rowid, bm25(entries, 3, 2, 1) AS score FROM entries WHERE entries MATCH ? ORDER BY score, rowid LIMIT ?",
+            "SELECT rowid, bm25(entries, 3, 2, 1) AS score FROM entries WHERE entries MATCH ? "
+            "ORDER BY score, rowid LIMIT ?",
             (" OR ".join(f'"{term}"' for term in terms), limit),
         )
         return [(self._ids[row], -score) for row, score in rows]

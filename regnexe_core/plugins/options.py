@@ -85,7 +85,8 @@ def accepts(function: Callable[..., Any], count: int) -> bool:
 def skill_context(options: Mapping[str, Any]) -> Any:
     if options.get("model") not in (None, "inherit"):
         raise PluginError(
-            "has a model, but a skill always runs on its caller's. Remove it, or make this a sub-agent (@agent_subagent)."
+            "has a model, but a skill always runs on its caller's. "
+            "Remove it, or make this a sub-agent (@agent_subagent)."
         )
     context = options.get("context", "fork")
     if context not in ("fork", "inline"):

@@ -43,7 +43,7 @@ def inline_references(schema: Json) -> Json:
         name = _referenced(node)
         if name in keep or not isinstance(definitions.get(name), dict):
             return node
-        return _rewrite(definitions[name], inline) | {key: value for key, value in node.items() if key != "$ref"}
+        return {**_rewrite(definitions[name], inline), **{key: node[key] for key in node if key != "$ref"}}
 
     # The root must be an object in its own right, even if it is recursive.
     root = inline(_rewrite({key: value for key, value in schema.items() if key != "$defs"}, inline), keep=set())

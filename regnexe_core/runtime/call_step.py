@@ -23,7 +23,7 @@ from regnexe_core.runtime.work import Work
 
 
 class _Leave(BaseException):
-    """Ends the step with this record, or none, in place of a result. Not an `Exception`: middleware must let it pass."""
+    """Ends the step with this record, or none, in place of a result. No `Exception`, so that middleware lets it by."""
 
     def __init__(self, record: Record | None = None, fault: Exception | None = None) -> None:
         self.record, self.fault = record, fault

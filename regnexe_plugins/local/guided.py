@@ -4,7 +4,8 @@ import asyncio
 import json
 from collections.abc import Sequence
 
-from regnexe_core.extend import Message, ModelError, ModelRequest, Reply, Text, ToolCall, ToolSpec, Usage
+from regnexe_core import ModelError
+from regnexe_core.extend import Message, ModelRequest, Reply, Text, ToolCall, ToolSpec, Usage
 from regnexe_plugins.local import spans
 from regnexe_plugins.local.arguments import MissingArgument, fill_arguments
 from regnexe_plugins.local.chat import call_id
