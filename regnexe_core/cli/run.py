@@ -1,5 +1,6 @@
 """`regnexe run GOAL`"""
 
+import json
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -34,9 +35,14 @@ def report(result: AgentResult, *, as_json: bool) -> None:
         output.json_result(_to_json(result))
     elif result.final_text:
         output.result(result.final_text)
+    elif result.status == "completed":
+        output.note("The model's answer is empty.")
     if result.status == "interrupted":
         waiting = ", ".join(approval.capability_id for approval in result.pending)
         output.note(f"The run waits for approval of {waiting} in session {result.session_id}.")
+        for approval in result.pending:
+            doubt = " It started before and may have taken effect." if approval.reason == "outcome_unknown" else ""
+            output.note(f"  {approval.capability_id} {json.dumps(approval.arguments, ensure_ascii=False)}{doubt}")
     elif result.status != "completed":
         output.problem(str(result.error or f"the run ended as {result.status!r}"))
 

@@ -20,6 +20,8 @@ from regnexe_core.plugins.tools import Tool
 def load_module(path_or_name: str | Path) -> list[PluginDescriptor]:
     """The plugins of a `.py` file, or of a module given by its name."""
     is_file = str(path_or_name).lower().endswith(".py")
+    if is_file and (folder := str(Path(path_or_name).resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # Last, so that the file finds its neighbours and they hide nothing installed.
     with importing(str(path_or_name)):
         module = import_file(Path(path_or_name)) if is_file else importlib.import_module(str(path_or_name))
     if not (plugins := plugins_in(module)):

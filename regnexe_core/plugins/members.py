@@ -81,3 +81,10 @@ def marked_members(cls: type) -> Iterator[FoundTool | tuple[type, Mark]]:
             yield FoundTool(
                 function, f"{cls.__qualname__}.{name}", mark.place, mark.options, name, is_method, mark.names
             )
+
+
+def unmarked_holders(cls: type) -> list[type]:
+    """Nested classes whose tools would be lost: they have no decorator, and are the base of none that has."""
+    nested = [each for each in vars(cls).values() if isinstance(each, type)]
+    bases = {base for each in nested if mark_of(each) for base in each.__mro__}
+    return [each for each in nested if each not in bases and any(marked_members(each))]

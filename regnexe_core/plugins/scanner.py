@@ -18,7 +18,7 @@ from regnexe_core.plugins.descriptors import (
     PluginDescriptor,
     ToolCode,
 )
-from regnexe_core.plugins.members import FoundTool, found_tool, marked_members
+from regnexe_core.plugins.members import FoundTool, found_tool, marked_members, unmarked_holders
 from regnexe_core.plugins.places import caller_place
 
 
@@ -87,6 +87,11 @@ class Scan:
 
     def add_members(self, cls: type) -> None:
         """The body of a plugin class."""
+        for nested in unmarked_holders(cls):
+            self._mistakes.append(
+                f"the class {nested.__qualname__} ({self.place}) has tools but no decorator. "
+                "Put @agent_subagent on it, or move its tools up into the plugin."
+            )
         for member in marked_members(cls):
             if isinstance(member, FoundTool):
                 self.add_tool(member, f"{self.plugin_id}.{member.name}", self.public)

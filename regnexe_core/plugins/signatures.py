@@ -42,7 +42,7 @@ def signature_parameters(
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise PluginError("is a generator. Return one value, and report on the way with ToolContext.progress.")
     parameters = list(inspect.signature(function).parameters.values())
-    if is_method and not parameters:
+    if is_method and not (parameters and parameters[0].name.strip("_") in ("self", "cls", "this", "")):
         raise PluginError("is a method without `self`. Add it, or make this a @staticmethod.")
     parameters = [each.replace(annotation=_resolve(each, function, names)) for each in parameters[is_method:]]
     if starred := [each.name for each in parameters if each.kind is Parameter.VAR_POSITIONAL]:

@@ -180,3 +180,22 @@ def test_bad_config_names_the_plugin_and_the_field():
 
 def test_config_for_an_unknown_plugin_is_refused():
     assert "wether" in message_of(lambda: RegnexeAgentBuilder().with_plugin_config("wether", {"units": "c"}))
+
+
+def test_a_method_without_self_is_refused():
+    @plugin(id="forgetful")
+    class Forgetful:
+        @agent_tool
+        def double(number: int): ...
+
+    assert "without `self`" in message_of(lambda: RegnexeAgentBuilder().with_plugin(Forgetful))
+
+
+def test_tools_in_a_nested_class_without_a_decorator_are_not_lost_silently():
+    @plugin(id="forgetful")
+    class Forgetful:
+        class Helper:
+            @agent_tool
+            def work(self): ...
+
+    assert "Forgetful.Helper" in message_of(lambda: RegnexeAgentBuilder().with_plugin(Forgetful))
