@@ -6,6 +6,7 @@ from regnexe_core.journal.store import Claim, SessionInfo, SessionKey, Store
 from regnexe_core.marketplace.protocol import Ranker
 from regnexe_core.models.messages import Message, Reasoning, Reply, Text, ToolCall, ToolResult, ToolSpec, Usage
 from regnexe_core.models.model import Model, ModelRequest
+from regnexe_core.models.vendors import VendorSpec
 from regnexe_core.runtime.middleware import Middleware, ModelStep, ToolStep
 
 __all__ = [
@@ -28,5 +29,6 @@ __all__ = [
     "ToolSpec",
     "ToolStep",
     "Usage",
+    "VendorSpec",
     "hookimpl",
 ]

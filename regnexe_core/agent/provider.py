@@ -1,10 +1,12 @@
 """From a vendor and a name to a model."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 from regnexe_core.errors import ModelSetupError, did_you_mean
 from regnexe_core.hooks import Hooks
+from regnexe_core.models.fallback import with_fallbacks
 from regnexe_core.models.model import Model
 from regnexe_core.models.vendors import VENDORS
 
@@ -15,8 +17,13 @@ class ModelProvider:
     def __init__(self, *, _hooks: Hooks | None = None) -> None:
         self._hooks = _hooks or Hooks()
 
-    def resolve(self, vendor: str, name: str | None = None, **settings: Any) -> Model:
-        """Takes a vendor and a model's name, or "vendor:model". This needs no key and no network."""
+    def resolve(
+        self, vendor: str, name: str | None = None, *, fallbacks: Sequence[Model | str] = (), **settings: Any
+    ) -> Model:
+        """Takes a vendor and a model's name, or "vendor:model". This needs no key and no network.
+
+        `fallbacks` take over, in order, when the retries end. They share no setting and no key with this model.
+        """
         if name is None:
             vendor, _, name = vendor.partition(":")
         vendor, name = vendor.strip().lower(), name.strip()
@@ -28,7 +35,9 @@ class ModelProvider:
         if vendor not in vendors:
             advice = did_you_mean(vendor, map(str, vendors)) or f" The vendors are: {', '.join(sorted(vendors))}."
             raise ModelSetupError(f"There is no vendor {vendor!r}.{advice}")
-        return vendors[vendor](name, **settings)
+        listed = [fallbacks] if isinstance(fallbacks, str | Model) else fallbacks
+        others = [self.resolve(each) if isinstance(each, str) else each for each in listed]
+        return with_fallbacks(vendors[vendor](name, **settings), others)
 
 
 class Models:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from enum import StrEnum
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from regnexe_core.errors import ModelError, ModelSetupError
 from regnexe_core.models.body import Body
+from regnexe_core.models.fallback import with_fallbacks
 from regnexe_core.models.faults import Fault, refused
 from regnexe_core.models.messages import Reply
 from regnexe_core.models.model import Model, ModelRequest
@@ -29,9 +31,16 @@ class ModelType(StrEnum):
     """A wire protocol."""
 
     OPENAI = "openai"
+    """Chat Completions."""
+    ANTHROPIC = "anthropic"
+    RESPONSES = "responses"
 
 
-_PROTOCOL_MODULES = {ModelType.OPENAI: "regnexe_core.models.chat"}
+_PROTOCOL_MODULES = {
+    ModelType.OPENAI: "regnexe_core.models.chat",
+    ModelType.ANTHROPIC: "regnexe_core.models.anthropic",
+    ModelType.RESPONSES: "regnexe_core.models.responses",
+}
 
 
 class LLMModel(Model):
@@ -64,22 +73,30 @@ class LLMModel(Model):
 
     @classmethod
     def create(
-        cls, model_type: ModelType | str, base_url: str, name: str, api_key: str | None = None, **settings: Any
-    ) -> "LLMModel":
+        cls,
+        model_type: ModelType | str,
+        base_url: str,
+        name: str,
+        api_key: str | None = None,
+        *,
+        fallbacks: Sequence[Model] = (),
+        **settings: Any,
+    ) -> Model:
         """The model `name` at `base_url`, which gets `/v1` if it has no path. No variable is read for the key.
 
         The settings are temperature, max_tokens, tool_choice, reasoning_effort, extra_body, extra_headers, timeout,
-        max_retries and context_window.
+        max_retries and context_window. `fallbacks` take over, in order, when the retries end.
         """
         if str(model_type).lower() not in _PROTOCOL_MODULES:
             raise ModelSetupError(f"There is no model type {model_type!r}. Use one of: {', '.join(ModelType)}.")
-        return cls(ModelType(model_type.lower()), base_url, name, api_key, Settings.of(settings))
+        model = cls(ModelType(model_type.lower()), base_url, name, api_key, Settings.of(settings))
+        return with_fallbacks(model, fallbacks)
 
     def __repr__(self) -> str:
         return f"LLMModel({self.name!r} at {self.base_url})"
 
     async def complete(self, request: ModelRequest) -> Reply:
-        payload = self._protocol.encode(request, self._target)
+        payload = self._protocol.encode(request, self._target_of(request))
         retries = 0
         while True:
             try:
@@ -92,6 +109,17 @@ class LLMModel(Model):
             request.on_delta("model_retried", str(error))
             await asyncio.sleep(delay)
             retries += 1
+
+    def _target_of(self, request: ModelRequest) -> Target:
+        """A forced call is made once for each user message. Forced again after its result, no run would ever end."""
+        settings = self._target.settings
+        if (
+            settings.tool_choice in (None, "auto", "none")
+            or not request.messages
+            or request.messages[-1].role != "tool"
+        ):
+            return self._target
+        return replace(self._target, settings=replace(settings, tool_choice=None))
 
     async def aclose(self) -> None:
         if self._has_connected:
@@ -162,7 +190,9 @@ def _address(base_url: str, protocol_path: str) -> SplitResult:
     if "@" in url.netloc:
         raise ModelSetupError("A base URL cannot hold a user or password. Pass api_key or extra_headers instead.")
     path = url.path.rstrip("/")
-    return url._replace(path=path.removesuffix(protocol_path) if path else "/v1", fragment="")
+    # Vendors publish addresses such as https://host/anthropic for Anthropic's SDK, which adds the /v1 itself.
+    path = f"{path}/v1" if not path or (protocol_path == "/messages" and path.endswith("/anthropic")) else path
+    return url._replace(path=path.removesuffix(protocol_path), fragment="")
 
 
 async def _start_of(response: "httpx.Response") -> bytes:

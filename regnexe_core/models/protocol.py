@@ -4,9 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Protocol
 
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
+
 from regnexe_core.errors import ModelSetupError, did_you_mean
 from regnexe_core.models.messages import Json, Part, Stop, Usage
 from regnexe_core.models.model import DeltaType, ModelRequest
+from regnexe_core.plugins.parameters import validation_faults
 
 OnDelta = Callable[[DeltaType, str], None]
 
@@ -16,16 +19,16 @@ class Settings:
     """What a user can set on a model. None leaves the choice to the vendor."""
 
     temperature: float | None = None
-    max_tokens: int | None = None
+    max_tokens: PositiveInt | None = None
     tool_choice: str | Json | None = None
     """"auto", "none", "required", a tool's id, or an object in the vendor's own shape."""
     reasoning_effort: str | None = None
     extra_body: Mapping[str, Any] | None = field(default=None, repr=False)
     extra_headers: Mapping[str, str] | None = field(default=None, repr=False)
-    timeout: float | None = 300
+    timeout: PositiveFloat | None = 300
     """The longest silence from the vendor, in seconds."""
-    max_retries: int = 2
-    context_window: int | None = None
+    max_retries: NonNegativeInt = 2
+    context_window: PositiveInt | None = None
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Settings":
@@ -36,7 +39,10 @@ class Settings:
                     f"A model has no setting {name!r}.{did_you_mean(name, known)} The settings are {', '.join(known)}; "
                     "put a vendor's own fields in extra_body."
                 )
-        return cls(**keywords)
+        try:
+            return TypeAdapter(cls).validate_python(keywords) if keywords else cls()
+        except ValidationError as error:
+            raise ModelSetupError(f"A model's setting is wrong: {'; '.join(validation_faults(error))}.") from None
 
 
 @dataclass(frozen=True)
