@@ -1,6 +1,6 @@
 import pytest
 
-from regnexe_core.models.llm import LLMModel, ModelType
+from regnexe_core import LLMModel, ModelType
 from tests.support.canned_vendor import CannedVendor
 
 

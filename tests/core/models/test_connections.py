@@ -4,7 +4,7 @@ import weakref
 
 import pytest
 
-from regnexe_core.models.llm import LLMModel, ModelType
+from regnexe_core import LLMModel, ModelType
 from tests.support.canned_vendor import Canned, CannedVendor, chunk, events
 
 

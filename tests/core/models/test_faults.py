@@ -2,10 +2,8 @@ import traceback
 
 import pytest
 
-from regnexe_core.errors import ContextTooLongError, ModelError, ModelKeyError, RateLimitError
-from regnexe_core.models.llm import LLMModel, ModelType
-from regnexe_core.models.messages import Message
-from regnexe_core.models.model import ModelRequest
+from regnexe_core import ContextTooLongError, LLMModel, ModelError, ModelKeyError, ModelType, RateLimitError
+from regnexe_core.extend import Message, ModelRequest
 from tests.support.canned_vendor import Canned, CannedVendor, chunk, events
 
 AT_ONCE = {"retry-after-ms": "1"}

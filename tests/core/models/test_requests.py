@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from regnexe_core.errors import ModelSetupError
-from regnexe_core.models.llm import LLMModel, ModelType
+from regnexe_core import LLMModel, ModelType
+from regnexe_core.extend import ModelSetupError
 from regnexe_core.models.names import wire_name
 from regnexe_core.models.vendors import VENDORS, Vendor
 from tests.support.canned_vendor import chunk, events, piece
