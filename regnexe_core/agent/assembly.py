@@ -3,13 +3,13 @@
 import logging
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from regnexe_core.agent.agent import RegnexeAgent
 from regnexe_core.agent.config import Configs
 from regnexe_core.agent.provider import ModelProvider, Models
+from regnexe_core.agent.threads import ToolThreads
 from regnexe_core.errors import ModelSetupError, PluginError, RegnexeError, SessionError, did_you_mean
 from regnexe_core.hooks import Hooks
 from regnexe_core.journal.memory import MemoryStore
@@ -30,7 +30,6 @@ from regnexe_core.runtime.limits import Limits
 from regnexe_core.runtime.middleware import Middleware
 
 logger = logging.getLogger("regnexe")
-MAX_TOOL_THREADS = 256
 
 
 class LimitOptions(TypedDict, total=False):
@@ -79,7 +78,7 @@ def assemble(wishes: Wishes) -> RegnexeAgent:
     rules.check(id for plugin in plugins for id in all_ids(plugin))
 
     store = _store(wishes.store or "memory", hooks)
-    threads = ThreadPoolExecutor(MAX_TOOL_THREADS, "regnexe-tool")
+    threads = ToolThreads()
     host = Host(
         marketplace=marketplace,
         activation=Activation(configs.fill, threads),
@@ -92,7 +91,8 @@ def assemble(wishes: Wishes) -> RegnexeAgent:
         middleware=tuple(wishes.middleware),
         threads=threads,
     )
-    return RegnexeAgent(host, [models.aclose] if store is wishes.store else [models.aclose, store.aclose])
+    closers = [models.aclose, threads.aclose]
+    return RegnexeAgent(host, closers if store is wishes.store else [*closers, store.aclose])
 
 
 def _models(wishes: Wishes, provider: ModelProvider) -> Models:

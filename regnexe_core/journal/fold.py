@@ -64,6 +64,9 @@ def fold(state: SessionState, record: Record) -> None:
         case RunResumed():
             run = state.runs[record.run]
             run.status, run.text, run.refusals = None, "", 0
+            if not (run.calls or run.answer) and run.conversation.messages[-1].role == "assistant":
+                # Its answer was cut off or refused, and some vendors take no history that ends in their own turn.
+                run.conversation.messages.append(Message.of("user", "That answer could not be used. Answer again."))
 
 
 def _keep_time(root: Run | None, record: Record) -> None:

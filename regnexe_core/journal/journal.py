@@ -17,7 +17,8 @@ class Journal:
         self.store, self.key = store, key
         self.state = SessionState()
         self.length = 0
-        self.on_record: Callable[[Record], None] | None = None
+        self.on_written: Callable[[Record], None] | None = None
+        self.on_read: Callable[[Record], None] | None = None
         self._lock = asyncio.Lock()
 
     async def refresh(self) -> bool:
@@ -37,7 +38,7 @@ class Journal:
                 durable = any(map(_guards_an_effect, records))
                 if await self.store.append(self.key, self.length, texts, claim=claim, durable=durable):
                     for record in records:
-                        self._fold(record)
+                        self._fold(record, self.on_written)
                     return True
                 if not await self._catch_up():
                     raise SessionError(f"Session {self.key.session_id!r} was deleted while it was in use.")
@@ -46,18 +47,18 @@ class Journal:
     async def _catch_up(self) -> bool:
         texts = await self.store.read(self.key, self.length)
         for text in texts:
-            self._fold(decode(text))
+            self._fold(decode(text), self.on_read)
         return bool(texts)
 
-    def _fold(self, record: Record) -> None:
+    def _fold(self, record: Record, then: Callable[[Record], None] | None) -> None:
         try:
             fold(self.state, record)
         except (LookupError, ValueError, AssertionError) as error:
             where = f"Record {self.length + 1} of session {self.key.session_id!r}"
             raise SessionError(f"{where} does not follow from those before it: the journal is damaged.") from error
         self.length += 1
-        if self.on_record:
-            self.on_record(record)
+        if then:
+            then(record)
 
 
 def _guards_an_effect(record: Record) -> bool:

@@ -148,7 +148,7 @@ class Driver:
                     self._emitter.emit(event)
 
         if self._emitter.listeners:
-            self._journal.on_record = on_record
+            self._journal.on_written = on_record
 
     async def _finish(self, root: Run, steps: Steps) -> AgentResult:
         result = result_of(root, self._key.session_id, steps.output, steps.failure)
