@@ -47,6 +47,7 @@ class ChatReader:
         self._signatures: Json = {}
         self._drafts: list[_Draft] = []
         self._draft_at: dict[int | None, _Draft] = {}
+        self._has_first_choice = False
         self._refused = False
         self._finish_reason = ""
         self._usage = Usage()
@@ -88,7 +89,10 @@ class ChatReader:
             raise reported(chunk)
         if choices := chunk.get("choices"):
             for choice in choices:
-                if not choice.get("index") or len(choices) == 1:
+                # Of several answers only one is read. A stream sends each in chunks of its own.
+                index = choice.get("index") or 0
+                self._has_first_choice = self._has_first_choice or index == 0
+                if index == 0 or not self._has_first_choice:
                     self._read_choice(choice)
         elif chunk.get("object") == "error" or ("code" in chunk and "message" in chunk):
             raise reported(chunk)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from regnexe_core.models.chat.call_ids import with_accepted_ids
 from regnexe_core.models.json_bytes import dump, join_object
 from regnexe_core.models.messages import Json, Message, Reasoning, ToolCall, ToolResult, ToolSpec
 from regnexe_core.models.model import ModelRequest
@@ -16,7 +17,10 @@ def headers(key: str | None) -> dict[str, str]:
 def encode(request: ModelRequest, target: Target) -> bytes:
     history = _with_one_system_message(request.messages) if target.quirks.one_system_message else request.messages
     origin = target.origin
-    messages = [message.encodings.get(origin) or _encode_message(message, target) for message in history]
+    messages = [
+        message.encodings.get(origin) or _encode_message(message, target)
+        for message in with_accepted_ids(history, origin)
+    ]
     tools = [tool.encodings.get("chat") or _encode_tool(tool) for tool in request.tools]
     fields = _fields(request, target)
     tools += map(dump, fields.pop("tools", ()))  # A vendor's own tools, from `extra_body`.

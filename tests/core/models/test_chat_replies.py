@@ -113,3 +113,10 @@ def test_no_way_of_cutting_a_stream_changes_the_reply(texts, line_end, data):
     for start, end in zip([0, *cuts], [*cuts, len(stream)], strict=True):
         body.feed(stream[start:end])
     assert "".join(part.text for part in body.finish()[0]) == "".join(texts)
+
+
+async def test_only_the_first_of_several_streamed_answers_is_read(vendor, model):
+    other = {"choices": [{"index": 1, "delta": {"content": "Ho"}, "finish_reason": "length"}]}
+    vendor.answer(events(chunk(content="H"), other, chunk("stop", content="i")))
+    reply = await model.ask("hi")
+    assert (reply.text, reply.stop) == ("Hi", "end")
