@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any
 
+from regnexe_core.errors import ModelSetupError
 from regnexe_core.models.llm import LLMModel, ModelType
 from regnexe_core.models.model import Model
 from regnexe_core.models.protocol import Quirks, Settings
@@ -50,10 +51,16 @@ class VendorSpec:
         return self.name.upper().replace("-", "_")
 
     def __call__(
-        self, model_name: str, *, api_key: str | None = None, base_url: str | None = None, **settings: Any
+        self,
+        model_name: str,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        model_type: ModelType | str | None = None,
+        **settings: Any,
     ) -> Model:
         return LLMModel(
-            self.model_type,
+            _model_type(model_type or self.model_type),
             base_url or os.environ.get(f"{self._prefix}_BASE_URL", "").strip() or self._own_base_url(api_key),
             model_name,
             api_key,
@@ -68,13 +75,22 @@ class VendorSpec:
         return next((url for prefix, url in self.base_url_by_key_prefix if key.startswith(prefix)), self.base_url)
 
 
+def _model_type(name: str) -> ModelType:
+    try:
+        return ModelType(str(name).lower())
+    except ValueError:
+        raise ModelSetupError(f"There is no model type {name!r}. Use one of: {', '.join(ModelType)}.") from None
+
+
 _THINKS = Quirks(needs_reasoning_field=True)
 
 VENDORS: dict[str, VendorSpec] = {
     str(spec.name): spec
     for spec in (
         VendorSpec(Vendor.ALIYUN, "https://dashscope.aliyuncs.com/compatible-mode/v1", ("DASHSCOPE_API_KEY",)),
-        VendorSpec(Vendor.ANTHROPIC, "https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",)),
+        VendorSpec(
+            Vendor.ANTHROPIC, "https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",), model_type=ModelType.ANTHROPIC
+        ),
         VendorSpec(Vendor.DEEPSEEK, "https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",), _THINKS),
         VendorSpec(Vendor.DOUBAO, "https://ark.cn-beijing.volces.com/api/v3", ("ARK_API_KEY",)),
         VendorSpec(Vendor.GEMINI, "https://generativelanguage.googleapis.com/v1beta/openai", ("GEMINI_API_KEY",)),
