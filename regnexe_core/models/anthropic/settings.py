@@ -68,7 +68,7 @@ def _thinking(effort: str, version: _Version, max_tokens: int) -> Json:
         raise ModelSetupError(f"There is no reasoning_effort {effort!r}. Use one of: none, {', '.join(_BUDGETS)}.")
     if max_tokens <= _LEAST_BUDGET:
         raise ModelSetupError(
-            f"max_tokens={max_tokens} leaves no room to think. Raise it above {_LEAST_BUDGET}, or drop reasoning_effort."
+            f"max_tokens={max_tokens} is too few to think. Raise it above {_LEAST_BUDGET}, or drop reasoning_effort."
         )
     return {"type": "enabled", "budget_tokens": max(_LEAST_BUDGET, min(_BUDGETS[effort], max_tokens * 3 // 4))}
 

@@ -262,3 +262,10 @@ def test_an_output_schema_is_enforced_only_where_no_answer_is_lost(ask, vendor):
     for schema in (recursive, {"type": "object", "additionalProperties": {"type": "integer"}}):
         ask(schema=schema)
         assert "output_config" not in vendor.requests[-1]
+
+
+@pytest.mark.parametrize("path", ["/anthropic", "/anthropic/", "/anthropic/v1", "/anthropic/v1/messages"])
+def test_a_base_url_works_with_or_without_its_version(vendor, path):
+    vendor.answer(RICH)
+    asyncio.run(LLMModel.create("anthropic", vendor.url + path, "m").ask("hi"))
+    assert vendor.paths == ["/anthropic/v1/messages"]
