@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from regnexe_core import LLMModel, ModelKeyError, ModelType
+from regnexe_core import LLMModel, ModelKeyError, ModelProvider, ModelType
 from tests.support.agents import with_tools
 from tests.support.llama_cpp import llama_server
 
@@ -39,6 +39,16 @@ def test_a_tool_call_and_its_result_make_the_round_trip(server, model_type):
     assert "foggy" in result.final_text
     assert result.usage.input_tokens > result.usage.cached_tokens > 0
     assert result.usage.output_tokens > 0
+
+
+async def test_a_named_vendor_answers_unstreamed_on_the_protocol_asked_for(server, model_type):
+    model = ModelProvider().resolve(
+        "openai:small", model_type=model_type, base_url=server.url, api_key=server.key, temperature=0, max_tokens=16
+    )
+    reply = await model.ask("What is the capital of France?", stream=False)
+
+    assert reply.origin.startswith(f"{model_type}:")
+    assert "Paris" in reply.text
 
 
 async def test_a_wrong_key_is_a_key_error(server, model_type):
