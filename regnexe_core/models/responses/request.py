@@ -1,5 +1,6 @@
 """Writing a Responses request."""
 
+import re
 from collections.abc import Mapping
 
 from regnexe_core.models.chat.call_ids import with_accepted_ids
@@ -8,6 +9,9 @@ from regnexe_core.models.messages import Json, Message, Reasoning, Text, ToolCal
 from regnexe_core.models.model import ModelRequest
 from regnexe_core.models.names import wire_name
 from regnexe_core.models.protocol import Target
+
+_NEVER_REASONS = re.compile(r"(openai/|ft:)?(chatgpt-|gpt-[34]|gpt-5-chat)")
+"""OpenAI refuses a request that asks these models for encrypted reasoning."""
 
 
 def encode(request: ModelRequest, target: Target) -> bytes:
@@ -26,7 +30,7 @@ def _fields(request: ModelRequest, target: Target) -> Json:
         "model": target.model,
         "stream": request.stream,
         "store": False,
-        "include": ["reasoning.encrypted_content"],
+        "include": None if _NEVER_REASONS.match(target.model) else ["reasoning.encrypted_content"],
         "temperature": settings.temperature,
         "max_output_tokens": settings.max_tokens,
         "reasoning": {"effort": settings.reasoning_effort} if settings.reasoning_effort else None,

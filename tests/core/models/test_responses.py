@@ -198,3 +198,10 @@ def test_no_way_of_cutting_a_stream_changes_the_reply(texts, line_end, data):
     for start, end in zip([0, *cuts], [*cuts, len(stream)], strict=True):
         body.feed(stream[start:end])
     assert "".join(part.text for part in body.finish()[0]) == "".join(shown) == "".join(texts)
+
+
+@pytest.mark.parametrize(("name", "asked"), [("gpt-4o", False), ("openai/gpt-5-chat-latest", False), ("gpt-5", True)])
+async def test_encrypted_reasoning_is_not_asked_of_models_that_refuse_it(vendor, name, asked):
+    vendor.answer(events(last(SAID)))
+    await LLMModel.create("responses", vendor.url, name).ask("hi")
+    assert ("include" in vendor.requests[0]) == asked
