@@ -1,6 +1,5 @@
 """The names that extension authors import: for models, stores, rankers, middleware and hooks."""
 
-from regnexe_core.errors import ModelSetupError
 from regnexe_core.hooks import hookimpl
 from regnexe_core.journal.store import Claim, SessionInfo, SessionKey, Store
 from regnexe_core.marketplace.protocol import Ranker
@@ -15,7 +14,6 @@ __all__ = [
     "Middleware",
     "Model",
     "ModelRequest",
-    "ModelSetupError",
     "ModelStep",
     "Ranker",
     "Reasoning",

@@ -52,6 +52,8 @@ class Fault(Exception):
             if len(secret) >= _SHORTEST_SECRET:
                 words = words.replace(secret, "[hidden]")
         status = f" with status {self.status}" if self.status else ""
+        if (self.retry_after or 0) > _LONGEST_RETRY_AFTER:
+            status += f" and asks for a wait of {self.retry_after:.0f} s"
         return self._error_type()(mend(f"{where} failed{status}: {words[:_MAX_WORDS_LENGTH]}"), status=self.status)
 
     def _error_type(self) -> type[ModelError]:

@@ -36,7 +36,7 @@ class ModelType(StrEnum):
     RESPONSES = "responses"
 
 
-_PROTOCOL_MODULES = {
+_PROTOCOL_MODULES: dict[str, str] = {
     ModelType.OPENAI: "regnexe_core.models.chat",
     ModelType.ANTHROPIC: "regnexe_core.models.anthropic",
     ModelType.RESPONSES: "regnexe_core.models.responses",
@@ -48,7 +48,7 @@ class LLMModel(Model):
 
     def __init__(
         self,
-        model_type: ModelType,
+        model_type: ModelType | str,
         base_url: str,
         name: str,
         api_key: str | None,
@@ -58,6 +58,8 @@ class LLMModel(Model):
         key_variables: Sequence[str] = (),
         needs_key: bool = False,
     ) -> None:
+        if (model_type := str(model_type).lower()) not in _PROTOCOL_MODULES:
+            raise ModelSetupError(f"There is no model type {model_type!r}. Use one of: {', '.join(ModelType)}.")
         self._protocol: WireProtocol = import_module(_PROTOCOL_MODULES[model_type]).PROTOCOL
         address = _address(base_url, self._protocol.path)
         self.name = name
@@ -87,9 +89,7 @@ class LLMModel(Model):
         The settings are temperature, max_tokens, tool_choice, reasoning_effort, extra_body, extra_headers, timeout,
         max_retries and context_window. `fallbacks` take over, in order, when the retries end.
         """
-        if str(model_type).lower() not in _PROTOCOL_MODULES:
-            raise ModelSetupError(f"There is no model type {model_type!r}. Use one of: {', '.join(ModelType)}.")
-        model = cls(ModelType(model_type.lower()), base_url, name, api_key, Settings.of(settings))
+        model = cls(model_type, base_url, name, api_key, Settings.of(settings))
         return with_fallbacks(model, fallbacks)
 
     def __repr__(self) -> str:
@@ -191,7 +191,8 @@ def _address(base_url: str, protocol_path: str) -> SplitResult:
         raise ModelSetupError("A base URL cannot hold a user or password. Pass api_key or extra_headers instead.")
     path = url.path.rstrip("/")
     # Vendors publish addresses such as https://host/anthropic for Anthropic's SDK, which adds the /v1 itself.
-    path = f"{path}/v1" if not path or (protocol_path == "/messages" and path.endswith("/anthropic")) else path
+    if not path or (protocol_path == "/messages" and not re.search(r"/(v\d\w*|messages)$", path)):
+        path += "/v1"
     return url._replace(path=path.removesuffix(protocol_path), fragment="")
 
 

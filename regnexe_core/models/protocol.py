@@ -39,6 +39,8 @@ class Settings:
                     f"A model has no setting {name!r}.{did_you_mean(name, known)} The settings are {', '.join(known)}; "
                     "put a vendor's own fields in extra_body."
                 )
+        if keywords.get("tool_choice") == "any":  # Anthropic's word for it.
+            keywords = {**keywords, "tool_choice": "required"}
         try:
             return TypeAdapter(cls).validate_python(keywords) if keywords else cls()
         except ValidationError as error:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any
 
-from regnexe_core.errors import ModelSetupError
 from regnexe_core.models.llm import LLMModel, ModelType
 from regnexe_core.models.model import Model
 from regnexe_core.models.protocol import Quirks, Settings
@@ -60,7 +59,7 @@ class VendorSpec:
         **settings: Any,
     ) -> Model:
         return LLMModel(
-            _model_type(model_type or self.model_type),
+            model_type or self.model_type,
             base_url or os.environ.get(f"{self._prefix}_BASE_URL", "").strip() or self._own_base_url(api_key),
             model_name,
             api_key,
@@ -73,13 +72,6 @@ class VendorSpec:
     def _own_base_url(self, api_key: str | None) -> str:
         key = (api_key or next(filter(None, map(os.environ.get, self.key_variables)), "")).strip()
         return next((url for prefix, url in self.base_url_by_key_prefix if key.startswith(prefix)), self.base_url)
-
-
-def _model_type(name: str) -> ModelType:
-    try:
-        return ModelType(str(name).lower())
-    except ValueError:
-        raise ModelSetupError(f"There is no model type {name!r}. Use one of: {', '.join(ModelType)}.") from None
 
 
 _THINKS = Quirks(needs_reasoning_field=True)

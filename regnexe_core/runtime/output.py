@@ -53,8 +53,19 @@ def _bare(answer: str) -> str:
     return fenced[1].strip() if fenced else text
 
 
-@lru_cache(maxsize=256)
 def output_of(output_type: Any) -> Output:
+    """Takes a type, or a JSON Schema."""
+    if not isinstance(output_type, dict):
+        return _output_of_type(output_type)
+    try:
+        schema_checker(output_type)
+    except ValueError as error:
+        raise RegnexeError(f"output_type is no valid JSON Schema: {str(error).splitlines()[0]}") from error
+    return Output(json.loads(json.dumps(output_type)))
+
+
+@lru_cache(maxsize=256)
+def _output_of_type(output_type: Any) -> Output:
     try:
         adapter = TypeAdapter(output_type)
         return Output(schema_of(adapter), adapter)

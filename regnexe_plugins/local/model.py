@@ -5,7 +5,8 @@ import sys
 import threading
 from dataclasses import replace
 
-from regnexe_core.extend import Model, ModelRequest, ModelSetupError, Reply
+from regnexe_core import ModelSetupError
+from regnexe_core.extend import Model, ModelRequest, Reply
 from regnexe_plugins.local.chat import chat
 from regnexe_plugins.local.guided import guide
 from regnexe_plugins.local.runtime import Runtime

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from regnexe_core import ModelError
-from regnexe_core.extend import ModelSetupError, Usage
+from regnexe_core import ModelError, ModelSetupError
+from regnexe_core.extend import Usage
 from regnexe_plugins.local import weights
 
 

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from regnexe_core.extend import ModelSetupError
+from regnexe_core import ModelSetupError
 
 _FILES = ["*.json", "*.jinja", "model*.safetensors", "tokenizer.model"]
 

@@ -146,3 +146,10 @@ async def test_a_private_authority_is_trusted_only_through_ssl_cert_file(vendor,
 def _accept_tls(listener, context):
     connection, address = listener.accept()
     return context.wrap_socket(connection, server_side=True), address
+
+
+def test_the_output_type_may_be_a_json_schema(vendor):
+    vendor.answer(events(chunk(content='{"n": "one"}')), events(chunk(content='{"n": 1}')))
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    with RegnexeAgentBuilder().with_model(chat(vendor)).build() as agent:
+        assert agent.invoke("Count.", output_type=schema).output == {"n": 1}

@@ -2,11 +2,10 @@ import re
 
 import pytest
 
-from regnexe_core import LLMModel, ModelType
-from regnexe_core.extend import ModelSetupError
+from regnexe_core import LLMModel, ModelError, ModelSetupError, ModelType
 from regnexe_core.models.names import wire_name
 from regnexe_core.models.vendors import VENDORS, Vendor
-from tests.support.canned_vendor import chunk, events, piece
+from tests.support.canned_vendor import Canned, chunk, events, piece
 
 USER = {"role": "user", "content": "hi"}
 RESULT = {"role": "tool", "tool_call_id": "a", "content": "done"}
@@ -79,8 +78,11 @@ async def test_vendor_uses_its_own_key_and_no_other(vendor, monkeypatch, name):
     with pytest.raises(ModelSetupError, match=f"Set {name.upper()}_KEY or "):
         await model.ask("hi")
     monkeypatch.setenv(f"{name.upper()}_KEY", "mine")
-    await model.ask("hi")
-    assert [headers["authorization"] for headers in vendor.headers] == ["Bearer mine"]
+    vendor.answer(Canned("{}", 400))
+    with pytest.raises(ModelError, match="400"):
+        await model.ask("hi")
+    assert [headers["x-api-key"] or headers["authorization"].split()[1] for headers in vendor.headers] == ["mine"]
+    assert "another" not in str(vendor.headers[0])
 
 
 def test_wire_names_suit_every_vendor_and_stay_distinct():

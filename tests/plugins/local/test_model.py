@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from regnexe_core import ModelError
-from regnexe_core.extend import Message, ModelRequest, ModelSetupError, ToolResult, ToolSpec
+from regnexe_core import ModelError, ModelSetupError
+from regnexe_core.extend import Message, ModelRequest, ToolResult, ToolSpec
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = ToolSpec("get_weather", "Get the weather for a city.", CITY)
