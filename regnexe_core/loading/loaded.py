@@ -16,11 +16,14 @@ class Loaded:
     discovered: list[PluginDescriptor] = field(default_factory=list)
     """A fault in one of these leaves it out."""
     problems: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    """Oddities in what did load, for `regnexe check`."""
 
     def add(self, other: "Loaded") -> None:
         self.named += other.named
         self.discovered += other.discovered
         self.problems += other.problems
+        self.warnings += other.warnings
 
     @contextmanager
     def isolating(self, source: str) -> Iterator[None]:

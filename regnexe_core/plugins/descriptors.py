@@ -44,8 +44,14 @@ class CapabilityDescriptor:
     timeout: float | None = None
     system_prompt: str = field(default="", repr=False)
     allowed_tools: tuple[str, ...] = ()
-    """Ids or globs, as they were written."""
+    """Ids or globs, as they were written. An id that ends in "?" is borrowed only if it is there."""
     model: str | None = None
+    folder: str | None = None
+    """Where a skill's bundled files are."""
+    model_invocable: bool = True
+    """False for a skill that only a person starts."""
+    extras: dict[str, Any] = field(default_factory=dict, hash=False, repr=False)
+    """What a file said that means nothing to the loop, as JSON values."""
     source: str = field(default="", compare=False)
 
     def to_json(self) -> dict[str, Any]:
