@@ -8,6 +8,7 @@ from typing import Any
 
 from regnexe_core.errors import PluginError
 from regnexe_core.plugins.decorators import Mark, mark_of
+from regnexe_core.plugins.langchain import from_langchain, is_langchain_tool
 from regnexe_core.plugins.options import TOOL_OPTIONS
 from regnexe_core.plugins.parameters import Parameters
 from regnexe_core.plugins.places import function_place
@@ -45,7 +46,9 @@ class FoundTool:
 
 
 def found_tool(thing: Any) -> FoundTool | None:
-    """A tool that needs no instance: a function, with or without `@tool`, or a `Tool`."""
+    """A tool that needs no instance: a function, with or without `@tool`, a `Tool` or a LangChain tool."""
+    if is_langchain_tool(thing):
+        thing = from_langchain(thing)
     if isinstance(thing, Tool):
         options = {name: getattr(thing, name) for name in TOOL_OPTIONS}
         return FoundTool(thing, repr(thing.name), thing.source, options, thing.handler)
