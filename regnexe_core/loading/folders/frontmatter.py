@@ -1,0 +1,93 @@
+"""Markdown with a YAML head, as people write it: often the head is not quite YAML."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from regnexe_core.errors import PluginError
+from regnexe_core.loading.folders.files import YamlSyntaxError, parse_yaml, read_text
+
+MAX_HEAD_CHARACTERS = 100_000
+
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
+_KEY = re.compile(r"^([A-Za-z][\w-]*)[ \t]*:", re.MULTILINE)
+_TEXT_KEYS = ("name", "description", "argument-hint")
+_KNOWN_KEY = re.compile(
+    "name|description|argument-hint|(allowed-|disallowed-?)?tools|tool-access|model|color|context|agent|effort|hooks"
+    "|skills|permissionmode|maxturns|disable-model-invocation|user-invocable"
+    "|license|compatibility|metadata|version|author|source|tags|category"
+)
+
+
+@dataclass(frozen=True)
+class Document:
+    body: str
+    fields: dict[str, Any] = field(default_factory=dict)
+    """Keys are in lower case with hyphens. Scalars are text, and empty ones are left out."""
+    flaw: str = ""
+    """Why the head had to be read key by key, if it had."""
+
+    def text(self, key: str) -> str:
+        value = self.fields.get(key)
+        return value.strip() if isinstance(value, str) else ""
+
+
+def read_document(path: Path) -> Document:
+    return parse_document(read_text(path), path)
+
+
+def parse_document(text: str, path: Path) -> Document:
+    if not (opening := _OPENING.match(text)):
+        return Document(text.strip())
+    line = opening.group().count("\n")
+    closing = _CLOSING.search(text, opening.end())
+    if not closing or closing.start() > MAX_HEAD_CHARACTERS:
+        raise PluginError(
+            f"{path}:{line} opens frontmatter that does not end within {MAX_HEAD_CHARACTERS:,} characters. "
+            "Close it with a line of ---."
+        )
+    fields, flaw = _parse_head(text[opening.end() : closing.start()], path, line + 1)
+    filled = {key: value for key, value in fields.items() if value not in ("", "~", "null")}
+    return Document(text[closing.end() :].strip(), filled, flaw)
+
+
+def _parse_head(head: str, path: Path, line: int) -> tuple[dict[str, Any], str]:
+    pieces = _cut(head)
+    try:
+        parsed = parse_yaml(head, path, first_line=line, as_text=True) or {}
+        if not isinstance(parsed, dict):
+            raise YamlSyntaxError(f"{path}:{line} has frontmatter that is not lines of `key: value`.")
+        fields, flaw = {_normal(key): value for key, value in parsed.items()}, ""
+    except YamlSyntaxError as error:
+        if not pieces:
+            raise
+        fields, flaw = {key: _parse_piece(raw, path, line) for key, raw in pieces.items()}, str(error)
+    for key in _TEXT_KEYS:
+        if not isinstance(fields.get(key, ""), str):  # `argument-hint: [file]` is no list.
+            fields[key] = pieces.get(key, "").strip()
+    return fields, flaw
+
+
+def _cut(head: str) -> dict[str, str]:
+    """The raw text of each key. A description may quote a dialogue, so only a known key ends one."""
+    starts: list[tuple[str, re.Match[str]]] = []
+    for match in _KEY.finditer(head):
+        key = _normal(match[1])
+        if not starts or starts[-1][0] != "description" or _KNOWN_KEY.fullmatch(key):
+            starts.append((key, match))
+    ends = [match.start() for _, match in starts[1:]] + [len(head)]
+    return {key: head[match.end() : end] for (key, match), end in zip(starts, ends, strict=False)}
+
+
+def _parse_piece(raw: str, path: Path, line: int) -> Any:
+    try:
+        parsed = parse_yaml(f"value: {raw}", path, first_line=line, as_text=True)
+    except YamlSyntaxError:
+        return raw.strip()
+    return parsed["value"] if len(parsed) == 1 else raw.strip()
+
+
+def _normal(key: str) -> str:
+    return key.lower().replace("_", "-")
