@@ -5,16 +5,20 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TextIO
 
 from regnexe_core.errors import PluginError
 from regnexe_core.plugins.decorators import MARK, mark_of
 from regnexe_core.plugins.descriptors import PluginDescriptor, code_of
 from regnexe_core.plugins.scanner import describe
 from regnexe_core.plugins.tools import Tool
+
+_is_importing = ContextVar("is_importing", default=False)
 
 
 def load_module(path_or_name: str | Path) -> list[PluginDescriptor]:
@@ -33,13 +37,36 @@ def load_module(path_or_name: str | Path) -> list[PluginDescriptor]:
 def importing(what: str) -> Iterator[None]:
     """Whatever a module does wrong on import, `sys.exit` included, becomes a `PluginError` that says where."""
     try:
-        yield
-    except PluginError:
+        with _printing_to_stderr():
+            yield
+    except (PluginError, KeyboardInterrupt):
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>"]
         place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
         raise PluginError(f"importing {what} failed{place}: {type(error).__name__}: {error}") from error
+
+
+@contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """Standard output is for results. `redirect_stdout` would also take it from other threads, in mid-answer."""
+    stdout, token = sys.stdout, _is_importing.set(True)
+    diverted = sys.stdout = stdout and _diverted(stdout, sys.stderr or stdout)
+    try:
+        yield
+    finally:
+        _is_importing.reset(token)
+        if sys.stdout is diverted:
+            sys.stdout = stdout
+
+
+@lru_cache(maxsize=16)  # `print` in another thread may still use the stream, and holds no reference to it.
+def _diverted(stdout: TextIO, stderr: TextIO) -> Any:
+    class Diverted:
+        def __getattr__(self, name: str) -> Any:
+            return getattr(stderr if name in ("write", "writelines") and _is_importing.get() else stdout, name)
+
+    return Diverted()
 
 
 def import_file(path: Path) -> ModuleType:
@@ -53,12 +80,16 @@ def import_file(path: Path) -> ModuleType:
 
 
 def plugins_in(*modules: ModuleType) -> list[PluginDescriptor]:
-    """Each counts once, however many names it has. An instance stands for its class, and a plugin for its parts."""
+    """Each counts once, however many names it has."""
     things = {id(thing): thing for module in modules for thing in declared_in(module)}
-    plugins = {key: describe(thing) for key, thing in things.items()}
-    covered = {id(type(thing)) for thing in things.values()}
-    covered |= {id(part) for key, plugin in plugins.items() for part in code_of(plugin).members if id(part) != key}
-    return [plugin for key, plugin in plugins.items() if key not in covered]
+    return [plugin for _, plugin in outermost([(thing, describe(thing)) for thing in things.values()])]
+
+
+def outermost(described: list[tuple[Any, PluginDescriptor]]) -> list[tuple[Any, PluginDescriptor]]:
+    """An instance stands for its class, and a plugin for its parts."""
+    covered = {id(type(thing)) for thing, _ in described}
+    covered |= {id(part) for thing, plugin in described for part in code_of(plugin).members if part is not thing}
+    return [(thing, plugin) for thing, plugin in described if id(thing) not in covered]
 
 
 def declared_in(module: ModuleType) -> Iterator[Any]:
