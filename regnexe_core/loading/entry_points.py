@@ -1,11 +1,11 @@
 """Plugins that pip installed."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from regnexe_core.errors import PluginError, did_you_mean
 from regnexe_core.loading.catalogue import CatalogueCache, key_of
@@ -72,7 +72,7 @@ def _distributions() -> dict[str, "Distribution"]:
     import importlib_metadata
 
     found: dict[str, Distribution] = {}
-    for dist in importlib_metadata.distributions():
+    for dist in cast("Iterable[Distribution]", importlib_metadata.distributions()):
         try:
             # The public `name` parses METADATA, which would be most of the cost of a listing.
             name = dist._normalized_name

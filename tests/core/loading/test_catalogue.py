@@ -10,7 +10,8 @@ from shutil import rmtree
 import pytest
 
 from regnexe_core import PluginError, RegnexeAgentBuilder, RegnexeError
-from tests.support.agents import ids
+from tests.support.agents import ids, run
+from tests.support.model_server import call
 
 SOURCE = """
 from regnexe_core import agent_tool, plugin
@@ -173,3 +174,17 @@ def test_printing_on_import_stays_out_of_the_results(site, capsys):
     printed = capsys.readouterr()
     assert printed.out == ""
     assert "hello from tides" in printed.err
+
+
+def test_a_run_imports_only_the_plugin_that_it_calls(site):
+    site.start()
+    site.forget()
+    assert run(RegnexeAgentBuilder().with_entry_points(), [call("tides.level"), "Done."]).results == ["high"]
+    assert site.imported() == {"acme_tides"}
+
+
+def test_a_tool_that_has_come_to_need_approval_asks_despite_the_cache(site):
+    site.start()
+    site.edit("tides", source=SOURCE.replace('tide."', 'tide.", requires_approval=True'))
+    site.forget()
+    assert run(RegnexeAgentBuilder().with_entry_points(), [call("tides.level"), "Done."]).result.status == "interrupted"

@@ -107,4 +107,4 @@ def sail(trip: Trip) -> str:
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "trips.py").write_text(source, encoding="utf-8-sig", newline="\r\n")
     with RegnexeAgentBuilder().with_plugin(*load_module(tmp_path / "trips.py")).build() as agent:
-        assert agent.call("sail", {"trip": {"to": {"name": "Oslo"}}}) == "Oslo"
+        assert agent.call("sail", {"to": {"name": "Oslo"}}) == "Oslo"
