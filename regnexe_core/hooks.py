@@ -2,22 +2,28 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from threading import RLock
 from typing import Any
 
 import pluggy
 
-from regnexe_core.errors import PluginError
+from regnexe_core.errors import PluginError, did_you_mean
 from regnexe_core.journal.store import Store
-from regnexe_core.loading.entry_points import entry_points
+from regnexe_core.loading import entry_points
 from regnexe_core.loading.modules import importing
+from regnexe_core.marketplace.protocol import Problem, Ranker
 from regnexe_core.models.model import Model
+from regnexe_core.runtime.middleware import Middleware
 
 GROUP = "regnexe.hooks"
 logger = logging.getLogger("regnexe")
 hookimpl = pluggy.HookimplMarker("regnexe")
 _hookspec = pluggy.HookspecMarker("regnexe")
+
+Loader = Callable[[Path], Iterable[Any] | None]
+"""Gives the plugins in a folder, as classes, instances or descriptors, or None if the folder is not of its kind."""
 
 
 class Specifications:
@@ -29,52 +35,85 @@ class Specifications:
     def regnexe_stores(self) -> Mapping[str, Callable[[str], Store]] | None:
         """By URL scheme, a function of the URL."""
 
+    @_hookspec
+    def regnexe_rankers(self) -> Mapping[str, Callable[[], Ranker]] | None:
+        """By the name that `with_search` takes."""
+
+    @_hookspec
+    def regnexe_loaders(self) -> Mapping[str, Loader] | None:
+        """Each is offered every folder of `with_directory`, before we read it ourselves."""
+
+    @_hookspec
+    def regnexe_middleware(self) -> Mapping[str, Middleware] | None:
+        """It goes inside the host's own."""
+
+    @_hookspec
+    def regnexe_commands(self) -> Mapping[str, Callable[..., None]] | None:
+        """By name, functions that typer makes commands of."""
+
 
 class Hooks:
-    """One for each agent. Installed hook modules are imported only when something is asked that we do not have."""
+    """One for each agent. Installed hook modules are imported only when something is asked of them."""
 
-    def __init__(self, own: Sequence[object] = ()) -> None:
-        self._own = own
+    def __init__(self, own: Sequence[object] = (), admits: Callable[[str], bool] = lambda name: True) -> None:
+        self._own, self._admits = own, admits
+        self._manager = pluggy.PluginManager("regnexe")
+        self._manager.add_hookspecs(Specifications)
+        self._problems: list[Problem] | None = None
+        self._lock = RLock()
+        for hooks in own:
+            self._register(hooks)
 
-    @cached_property
-    def _manager(self) -> pluggy.PluginManager:
-        manager = pluggy.PluginManager("regnexe")
-        manager.add_hookspecs(Specifications)
-        for entry in reversed(entry_points(GROUP)):
-            try:
-                with importing(f"the hooks {entry.name!r} ({entry.value})"):
-                    _register(manager, entry.load())
-            except PluginError as error:
-                logger.warning("Left out: %s", error)
-        for hooks in self._own:
-            _register(manager, hooks)
-        return manager
+    def problems(self) -> list[Problem]:
+        """Register the installed hooks, once, and return those that failed."""
+        with self._lock:
+            if self._problems is None:
+                self._problems = []
+                for entry in entry_points.entry_points(GROUP):
+                    if entry.value.startswith("regnexe_plugins.") or self._admits(entry.name):
+                        self._register_installed(entry)
+            return self._problems
 
-    def gather(self, hook: str) -> dict[str, Any]:
-        """All that implementations of a hook register. Of two with one name, the first by entry point wins."""
+    def _register_installed(self, entry: Any) -> None:
+        try:
+            with importing(entry.value):
+                self._register(entry.load())
+        except PluginError as error:
+            self.problems().append(Problem(f"hooks {entry.name!r}", str(error)))
+            logger.warning("Left out %s", self.problems()[-1])
+
+    def gather(self, hook: str, *, installed: bool = True) -> dict[str, Any]:
+        """All that a hook's implementations register. Of two with one name the host's wins, then the first by name."""
+        if installed:
+            self.problems()
         gathered: dict[str, Any] = {}
         for implementation in getattr(self._manager.hook, hook).get_hookimpls():
+            is_own = any(implementation.plugin is each for each in self._own)
             try:
-                gathered.update(implementation.function() or {})
+                if is_own or installed:
+                    found = implementation.function() or {}
+                    gathered |= {name: value for name, value in found.items() if name not in gathered}
             except (Exception, SystemExit) as error:
-                logger.warning("Left out: the hook %s of %s failed: %r", hook, implementation.plugin_name, error)
+                fault = f"the hook {hook} of {implementation.plugin_name}: {type(error).__name__}: {error}"
+                if is_own:
+                    raise PluginError(fault) from error
+                logger.warning("Left out %s", fault)
         return gathered
 
-
-def _register(manager: pluggy.PluginManager, hooks: object) -> None:
-    if manager.is_registered(hooks):
-        return
-    name = manager.get_canonical_name(hooks)
-    for attribute in dir(hooks):
-        if manager.parse_hookimpl_opts(hooks, attribute) is not None:
-            if not hasattr(Specifications, attribute):
-                raise PluginError(f"{name}.{attribute} is no hook of Regnexe's. See docs/extending.md for their names.")
-            if inspect.iscoroutinefunction(getattr(hooks, attribute)):
-                raise PluginError(
-                    f"the hook {name}.{attribute} is async. Make it a plain def that returns async objects."
-                )
-    try:
-        manager.register(hooks)
-    except pluggy.PluginValidationError as error:
-        manager.unregister(hooks)
-        raise PluginError(str(error)) from error
+    def _register(self, hooks: object) -> None:
+        manager = self._manager
+        if manager.is_registered(hooks):
+            return
+        for name in dir(hooks):
+            if manager.parse_hookimpl_opts(hooks, name) is None:
+                continue
+            place = f"{getattr(hooks, '__name__', type(hooks).__name__)}.{name}"
+            if not hasattr(Specifications, name):
+                raise PluginError(f"{place} is no hook of Regnexe's.{did_you_mean(name, vars(Specifications))}")
+            if inspect.iscoroutinefunction(getattr(hooks, name)):
+                raise PluginError(f"the hook {place} is async. Make it a plain def, which may return async objects.")
+        try:
+            manager.register(hooks)
+        except pluggy.PluginValidationError as error:
+            manager.unregister(hooks)
+            raise PluginError(str(error)) from error

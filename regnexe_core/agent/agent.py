@@ -17,7 +17,7 @@ from regnexe_core.plugins.descriptors import CapabilityType
 from regnexe_core.plugins.results import ChildRuns, result_text
 from regnexe_core.runtime.approvals import Approval, Decision
 from regnexe_core.runtime.events import Event
-from regnexe_core.runtime.executor import bind
+from regnexe_core.runtime.executor import bound_tool, stop_uninstalled
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.middleware import ToolStep, through
 from regnexe_core.runtime.result import AgentResult
@@ -144,10 +144,12 @@ class RegnexeAgent:
         context = ToolContext(**key._asdict(), idempotency_key=os.urandom(16).hex())
 
         async def execute(step: ToolStep) -> Any:
-            return await (await bind(self._host, capability, step.arguments, context)).run()
+            async with bound_tool(self._host, capability, step.arguments, context) as bound:
+                return await bound.run()
 
+        await stop_uninstalled(self._host)
         step = ToolStep(capability, json.loads(result_text(dict(arguments or {}))), key, ())
-        value = await through([each.on_tool for each in self._host.middleware], execute, step)
+        value = await through([each.on_tool for each in self._host.middleware()], execute, step)
         if isinstance(value, ChildRuns):
             raise ToolError(
                 f"{capability_id!r} asks for child runs, which need a model. Give the agent a goal instead."

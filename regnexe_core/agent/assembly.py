@@ -1,83 +1,61 @@
 """Makes an agent of what the builder was told."""
 
 import logging
-import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from typing import Any
 
 from regnexe_core.agent.agent import RegnexeAgent
+from regnexe_core.agent.channels import channels, discovery_of
 from regnexe_core.agent.config import Configs
 from regnexe_core.agent.provider import ModelProvider, Models
+from regnexe_core.agent.settings import Settings, load_settings
 from regnexe_core.agent.threads import ToolThreads
-from regnexe_core.errors import ModelSetupError, PluginError, RegnexeError, SessionError, did_you_mean
+from regnexe_core.agent.wishes import LimitOptions, Wishes
+from regnexe_core.errors import ModelSetupError, PluginError, RegnexeError, did_you_mean
 from regnexe_core.hooks import Hooks
 from regnexe_core.journal.memory import MemoryStore
 from regnexe_core.journal.store import Store
-from regnexe_core.loading.entry_points import load_entry_points
 from regnexe_core.loading.loaded import Loaded
 from regnexe_core.marketplace.activation import Activation
 from regnexe_core.marketplace.admission import admit
 from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.marketplace.references import label
 from regnexe_core.marketplace.registry import SimpleMarketplace
+from regnexe_core.marketplace.words import WordRanker
 from regnexe_core.models.model import Model
 from regnexe_core.plugins.descriptors import PluginDescriptor, all_ids, code_of, plugin_of
 from regnexe_core.runtime.approvals import Rules
-from regnexe_core.runtime.events import Listener
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.limits import Limits
 from regnexe_core.runtime.middleware import Middleware
 
 logger = logging.getLogger("regnexe")
-
-
-class LimitOptions(TypedDict, total=False):
-    max_steps: int | None
-    max_total_tokens: int | None
-    max_depth: int | None
-    timeout: float | None
-
-
-@dataclass
-class Wishes:
-    model: Model | str | None = None
-    model_settings: dict[str, Any] = field(default_factory=dict)
-    name: str = ""
-    description: str = ""
-    system_prompt: str = ""
-    plugins: list[Callable[[], PluginDescriptor]] = field(default_factory=list)
-    entry_points: list[str] = field(default_factory=list)
-    all_entry_points: bool = False
-    marketplace: Marketplace | None = None
-    configs: dict[str, dict[str, Any]] = field(default_factory=dict)
-    store: Store | str | None = None
-    rules: dict[str, bool] = field(default_factory=dict)
-    limits: LimitOptions = field(default_factory=LimitOptions)
-    listeners: list[Listener] = field(default_factory=list)
-    middleware: list[Middleware] = field(default_factory=list)
+STORES: dict[str, Callable[[str], Store]] = {"memory": lambda url: MemoryStore()}
+RANKERS = {"words": WordRanker}
 
 
 def assemble(wishes: Wishes) -> RegnexeAgent:
-    hooks = Hooks()
-    models = _models(wishes, ModelProvider(_hooks=hooks))
-    configs, rules = Configs(wishes.configs), Rules(wishes.rules)
-    marketplace = SimpleMarketplace() if wishes.marketplace is None else wishes.marketplace
+    settings = load_settings()
+    discovery = discovery_of(wishes, settings)
+    hooks = Hooks(wishes.hooks, discovery.admits)
+    models = models_of(wishes, settings, hooks)
+    configs, rules = Configs(wishes.configs, settings.plugins), Rules(settings.interrupt_on | wishes.rules)
+    marketplace = _marketplace(wishes, settings, hooks)
 
-    loaded = _load(wishes)
+    loaded = _load(load for _, load in channels(wishes, discovery, hooks))
     for plugin in loaded.named:
-        _check_named(plugin, configs, models)
-    loaded.problems += admit(marketplace, loaded.named, loaded.discovered)
-    for problem in loaded.problems:
+        check_set_up(plugin, configs, models)
+    for plugin in loaded.discovered:
+        if plugin.plugin_id in wishes.configs:
+            configs.check(plugin)
+    for problem in [*loaded.problems, *admit(marketplace, loaded.named, loaded.discovered)]:
         logger.warning("Left out %s", problem)
         marketplace.problems.append(problem)
-    plugins = dict.fromkeys(map(plugin_of, marketplace.capabilities()))
-    known = [plugin.plugin_id for plugin in (*plugins, *loaded.named, *loaded.discovered)]
-    for id in wishes.configs.keys() - set(known):
-        raise PluginError(f"There is config for {id!r}, but no such plugin.{did_you_mean(id, known)}")
-    rules.check(id for plugin in plugins for id in all_ids(plugin))
+    check_mentions(marketplace, loaded, configs, rules)
 
-    store = _store(wishes.store or "memory", hooks)
+    choice = wishes.store or settings.store or "memory"
+    store = choice if not isinstance(choice, str) else _choose("store", choice, STORES, hooks)(choice)
     threads = ToolThreads()
     host = Host(
         marketplace=marketplace,
@@ -85,67 +63,87 @@ def assemble(wishes: Wishes) -> RegnexeAgent:
         store=store,
         model=models.get,
         system_prompt=_system_prompt(wishes),
-        limits=_limits(wishes.limits),
+        limits=limits_of(wishes, settings),
         rules=rules,
         listeners=tuple(wishes.listeners),
-        middleware=tuple(wishes.middleware),
+        middleware=cache(partial(_middleware, tuple(wishes.middleware), hooks, wishes.all_entry_points)),
         threads=threads,
     )
     closers = [models.aclose, threads.aclose]
-    return RegnexeAgent(host, closers if store is wishes.store else [*closers, store.aclose])
+    return RegnexeAgent(host, closers if store is choice else [*closers, store.aclose])
 
 
-def _models(wishes: Wishes, provider: ModelProvider) -> Models:
-    model = wishes.model
+def models_of(wishes: Wishes, settings: Settings, hooks: Hooks) -> Models:
+    provider, model = ModelProvider(_hooks=hooks), wishes.model
     if isinstance(model, str):
         model = provider.resolve(model, **wishes.model_settings)
     elif model is not None and (wishes.model_settings or not isinstance(model, Model)):
         raise ModelSetupError("with_model() takes a Model, or 'vendor:model' and its settings.")
-    return Models(provider, model or os.environ.get("REGNEXE_MODEL"))
+    return Models(provider, model or settings.model)
 
 
-def _load(wishes: Wishes) -> Loaded:
+def _marketplace(wishes: Wishes, settings: Settings, hooks: Hooks) -> Marketplace:
+    if wishes.marketplace is None:
+        return SimpleMarketplace(_choose("ranker", wishes.search or settings.search or "words", RANKERS, hooks))
+    if wishes.search:
+        raise RegnexeError("with_search() and with_marketplace() exclude each other: a marketplace has its own search.")
+    return wishes.marketplace
+
+
+def _choose(kind: str, choice: str, built_in: dict[str, Any], hooks: Hooks) -> Any:
+    """The factory for a name or a URL. Only the scheme is ever quoted, since the rest may hold a password."""
+    name = choice.partition(":")[0].strip().lower()
+    known = built_in if name in built_in else built_in | hooks.gather(f"regnexe_{kind}s")
+    if name not in known:
+        raise RegnexeError(f"There is no {kind} {name!r}.{did_you_mean(name, known)} There are: {', '.join(known)}.")
+    return known[name]
+
+
+def _load(loads: Iterable[Callable[[], Loaded]]) -> Loaded:
     loaded, mistakes = Loaded(), []
-    for scan in wishes.plugins:
+    for load in loads:
         try:
-            loaded.named.append(scan())
+            loaded.add(load())
         except PluginError as error:
-            mistakes.append(str(error))
+            mistakes.append(error)
     if mistakes:
-        raise PluginError("\n".join(mistakes))
-    if wishes.entry_points or wishes.all_entry_points:
-        loaded.add(load_entry_points(wishes.entry_points, everything=wishes.all_entry_points))
+        raise mistakes[0] if len(mistakes) == 1 else PluginError("\n".join(map(str, mistakes)))
     return loaded
 
 
-def _check_named(plugin: PluginDescriptor, configs: Configs, models: Models) -> None:
-    code = code_of(plugin)
-    if code.config and isinstance(code.subject, type):
-        configs.fill(plugin, code.config)
+def check_set_up(plugin: PluginDescriptor, configs: Configs, models: Models) -> None:
+    """Its config and the models of its sub-agents. This may import it."""
+    configs.check(plugin)
     for agent in plugin.capabilities:
-        if agent.model and agent.capability_id not in code.models:
+        if agent.model and agent.capability_id not in code_of(plugin).models:
             try:
                 models.get(agent.model)
             except ModelSetupError as error:
                 raise PluginError(f"{label(agent)} has model={agent.model!r}. {error}") from None
 
 
-def _store(choice: Store | str, hooks: Hooks) -> Store:
-    if not isinstance(choice, str):
-        return choice
-    if choice == "memory":
-        return MemoryStore()
-    scheme = choice.partition("://")[0]
-    if factory := hooks.gather("regnexe_stores").get(scheme):
-        store: Store = factory(choice)
-        return store
-    raise SessionError(f"There is no store of the kind {scheme!r}. Use 'memory'.")
+def check_mentions(marketplace: Marketplace, loaded: Loaded, configs: Configs, rules: Rules) -> None:
+    """A config or an approval rule for something that does not exist is a slip that would otherwise go unseen."""
+    plugins = dict.fromkeys([*map(plugin_of, marketplace.capabilities()), *loaded.named, *loaded.discovered])
+    known = [plugin.plugin_id for plugin in plugins]
+    mistakes = [
+        f"There is config for {id!r}, but no such plugin.{did_you_mean(id, known)}"
+        for id in sorted(configs.from_code.keys() - set(known))
+    ]
+    if mistakes := mistakes + rules.unmatched(id for plugin in plugins for id in all_ids(plugin)):
+        raise PluginError("\n".join(mistakes))
 
 
-def _limits(options: LimitOptions) -> Limits:
+def limits_of(wishes: Wishes, settings: Settings) -> Limits:
+    options: dict[str, Any] = {**settings.limits, **wishes.limits}
     for name in options.keys() - LimitOptions.__annotations__.keys():
         raise RegnexeError(f"There is no limit {name!r}.{did_you_mean(name, LimitOptions.__annotations__)}")
     return Limits(**options)
+
+
+def _middleware(own: Sequence[Middleware], hooks: Hooks, installed: bool) -> Sequence[Middleware]:
+    """Installed packages bring middleware only to a host that takes all installed plugins."""
+    return [*own, *hooks.gather("regnexe_middleware", installed=installed).values()]
 
 
 def _system_prompt(wishes: Wishes) -> str:

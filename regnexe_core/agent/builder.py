@@ -1,11 +1,14 @@
 """The builder. Its methods only take notes, so their order does not matter; `build` does the work."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
+from os import PathLike
+from pathlib import Path
 from typing import Any, Self, Unpack
 
 from regnexe_core.agent.agent import RegnexeAgent
-from regnexe_core.agent.assembly import LimitOptions, Wishes, assemble
+from regnexe_core.agent.assembly import assemble
+from regnexe_core.agent.wishes import LimitOptions, Wishes
 from regnexe_core.journal.store import Store
 from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.models.model import Model
@@ -63,6 +66,41 @@ class RegnexeAgentBuilder:
         """The installed plugins with these entry point names or, given none, all but the built-in ones."""
         self._wishes.entry_points += names
         self._wishes.all_entry_points |= not names
+        return self
+
+    def with_scan_packages(self, *names: str) -> Self:
+        """Every plugin in these packages and all below them."""
+        self._wishes.packages += names
+        return self
+
+    def with_directory(self, *paths: str | PathLike[str]) -> Self:
+        """Folders that hold one plugin or many: ours, Agent Skills, or Claude Code plugins and marketplaces."""
+        self._wishes.directories += [Path(path).expanduser().absolute() for path in paths]
+        return self
+
+    def with_plugin_filter(self, *, allow: Iterable[str] | None = None, deny: Iterable[str] = ()) -> Self:
+        """Names or globs that discovery checks before it imports anything. `deny` beats `allow`."""
+        if allow is not None:
+            self._wishes.allow = [*(self._wishes.allow or ()), *([allow] if isinstance(allow, str) else allow)]
+        self._wishes.deny += [deny] if isinstance(deny, str) else deny
+        return self
+
+    def with_aliases(
+        self, *, tools: Mapping[str, str | list[str]] | None = None, models: Mapping[str, str] | None = None
+    ) -> Self:
+        """What the tool and model names in foreign files mean: {"Read": "docs.view"}, {"sonnet": "vendor:model"}."""
+        self._wishes.tool_aliases |= tools or {}
+        self._wishes.model_aliases |= models or {}
+        return self
+
+    def with_search(self, ranker: str) -> Self:
+        """How the marketplace ranks: "words", or a name that a hook adds."""
+        self._wishes.search = ranker
+        return self
+
+    def with_hooks(self, *hooks: object) -> Self:
+        """Modules or objects with `hookimpl` functions, as an entry point would bring them."""
+        self._wishes.hooks += hooks
         return self
 
     def with_marketplace(self, marketplace: Marketplace) -> Self:

@@ -90,7 +90,7 @@ def _child_started(state: SessionState, record: ChildStarted) -> None:
     call = state.calls[record.call]
     assert call.delegated
     child = call.delegated.children[len(call.children)]
-    conversation = Conversation([Message.of("user", record.task)])
+    conversation = Conversation([Message.of("user", record.task)], dict.fromkeys(child.found))
     state.runs[record.run] = Run(record.run, call.run.goal, conversation, call, child, (*call.run.path, child.name))
     call.children.append(state.runs[record.run])
 

@@ -26,6 +26,7 @@ class Child:
     capability_id: str | None = None
     system_prompt: str = ""
     tools: tuple[str, ...] | None = None
+    found: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ import asyncio
 import copy
 import logging
 import threading
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any
@@ -51,6 +52,7 @@ class Activation:
         self._configure, self._threads = configure, threads
         self._started: dict[tuple[PluginDescriptor, type | None], Future[_Started]] = {}
         self._open: list[tuple[PluginDescriptor, Any]] = []
+        self._users: Counter[PluginDescriptor] = Counter()
         self._lock = threading.Lock()
 
     async def instance(self, plugin: PluginDescriptor, owner: type | None = None) -> Any:
@@ -115,6 +117,21 @@ class Activation:
             if not entered.ready.done():
                 entered.ready.set_exception(RuntimeError("its start was cancelled"))
             entered.exited.set_result(None)
+
+    @contextmanager
+    def using(self, plugin: PluginDescriptor) -> Iterator[None]:
+        with self._lock:
+            self._users[plugin] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= Counter([plugin])
+
+    def idle(self) -> set[PluginDescriptor]:
+        """The plugins that hold something open, and that no call is using."""
+        with self._lock:
+            return {plugin for plugin, _ in self._open if plugin not in self._users}
 
     def plugins(self) -> set[PluginDescriptor]:
         with self._lock:

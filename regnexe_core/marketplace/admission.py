@@ -29,7 +29,10 @@ def admit(
 
     faults: dict[PluginDescriptor, str] = {}
     accepted: list[PluginDescriptor] = []
+    found = set(discovered)
     for plugin in dict.fromkeys([*named, *discovered]):
+        if plugin in found and _is_same(plugin, names.plugins.get(plugin.plugin_id)):
+            continue
         if clash := names.clash(plugin):
             faults[plugin] = clash
         else:
@@ -49,6 +52,11 @@ def admit(
     for group in _lenders_first(accepted, catalogue, set(present)):
         marketplace.install(*group)
     return [Problem(f"plugin {plugin.plugin_id!r}", reason) for plugin, reason in faults.items()]
+
+
+def _is_same(plugin: PluginDescriptor, other: PluginDescriptor | None) -> bool:
+    """One plugin that arrives by two channels is no clash."""
+    return other is not None and (plugin.source, plugin.capabilities) == (other.source, other.capabilities)
 
 
 def _broken(plugins: list[PluginDescriptor], catalogue: Catalogue) -> dict[PluginDescriptor, str]:

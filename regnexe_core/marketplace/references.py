@@ -13,8 +13,13 @@ def is_glob(reference: str) -> bool:
     return "*" in reference
 
 
+def is_optional(reference: str) -> bool:
+    return is_glob(reference) or reference.endswith("?")
+
+
 def candidates(borrower: CapabilityDescriptor, reference: str) -> list[str]:
     """The ids that a reference may mean, in the order they are tried: the borrower's own plugin comes first."""
+    reference = reference.removesuffix("?")
     prefixes = dict.fromkeys([borrower.plugin_id, borrower.capability_id.rpartition(".")[0]])
     return [f"{prefix}.{reference}" for prefix in prefixes if prefix] + [reference]
 
@@ -24,7 +29,7 @@ def look_up(borrower: CapabilityDescriptor, reference: str, known: Container[str
 
 
 def borrowed_ids(borrower: CapabilityDescriptor, known: Container[str]) -> list[str]:
-    found = (look_up(borrower, reference, known) for reference in borrower.allowed_tools if not is_glob(reference))
+    found = (look_up(borrower, reference, known) for reference in borrower.allowed_tools if not is_optional(reference))
     return [id for id in found if id]
 
 
@@ -38,7 +43,7 @@ def missing_references(plugin: PluginDescriptor, catalogue: Catalogue) -> Iterat
         own = {tool.capability_id for tool in plugin.private_tools.get(borrower.capability_id, ())}
         for reference in borrower.allowed_tools:
             names_own_tool = reference in own or f"{borrower.capability_id}.{reference}" in own
-            if not (is_glob(reference) or names_own_tool or look_up(borrower, reference, catalogue)):
+            if not (is_optional(reference) or names_own_tool or look_up(borrower, reference, catalogue)):
                 yield f"{label(borrower)} borrows {reference!r}, {_why_missing(reference, catalogue)}"
 
 

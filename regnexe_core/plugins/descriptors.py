@@ -99,6 +99,8 @@ class PluginDescriptor:
     tags: tuple[str, ...] = ()
     instructions: str = field(default="", repr=False)
     source: str = ""
+    configurable: bool = False
+    """Whether the agent constructs it from a `config` model."""
     capabilities: tuple[CapabilityDescriptor, ...] = ()
     private_tools: Mapping[str, tuple[CapabilityDescriptor, ...]] = field(default_factory=dict, repr=False)
     """By the id of the sub-agent that owns them."""

@@ -212,6 +212,7 @@ class Scan:
                 source=f"{label}, {self.place}" if label else self.place,
                 capabilities=tuple(_tagged(each, tags) for each in self.public),
                 private_tools=self.private,
+                configurable=code.config is not None and isinstance(code.subject, type),
                 _code=lambda: code,
             )
         if self._mistakes:

@@ -75,9 +75,12 @@ class Rules:
             return self._rules[capability_id]
         return next((self._rules[glob] for glob in self._globs if fnmatchcase(capability_id, glob)), None)
 
-    def check(self, ids: Iterable[str]) -> None:
-        known = set(ids) if self._rules else ()
-        for pattern in self._rules:
-            if pattern not in known and not any(fnmatchcase(id, pattern) for id in known):
-                advice = did_you_mean(pattern, sorted(known)) or " Correct it or remove it."
-                raise PluginError(f"The approval rule {pattern!r} matches no capability.{advice}")
+    def unmatched(self, ids: Iterable[str]) -> list[str]:
+        """A message for each rule that matches none of `ids`."""
+        known = set(ids) if self._rules else set()
+        return [
+            f"The approval rule {pattern!r} matches no capability."
+            + (did_you_mean(pattern, sorted(known)) or " Correct it or remove it.")
+            for pattern in self._rules
+            if pattern not in known and not any(fnmatchcase(id, pattern) for id in known)
+        ]

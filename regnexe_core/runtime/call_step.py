@@ -13,9 +13,10 @@ from regnexe_core.models.messages import Json
 from regnexe_core.plugins.context import ToolContext
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType
 from regnexe_core.plugins.results import ChildRuns, result_text
+from regnexe_core.runtime.aids import Aids, Found, aids_of
 from regnexe_core.runtime.approvals import ask_about
 from regnexe_core.runtime.delegation import task_of, to_agent, to_children
-from regnexe_core.runtime.executor import ToolTimeout, bind, unexpected
+from regnexe_core.runtime.executor import ToolTimeout, bound_tool, unexpected
 from regnexe_core.runtime.middleware import ToolStep, through
 from regnexe_core.runtime.prompt import named
 from regnexe_core.runtime.scope import find, scope_of
@@ -49,11 +50,11 @@ async def _outcome(work: Work, call: Call) -> Record | None:
     try:
         capability = _admit(work, call)
         step = ToolStep(capability, call.arguments, work.journal.key, call.run.path)
-        layers = [each.on_tool for each in work.host.middleware]
+        layers = [each.on_tool for each in work.host.middleware()]
         value = await through(layers, partial(_execute, work, call, capability), step)
         if isinstance(value, ChildRuns):
             return to_children(work.host, call, value)
-        return CallFinished(call.id, result_text(value))
+        return CallFinished(call.id, result_text(value), found=value.ids if isinstance(value, Found) else ())
     except _Leave as leave:
         if leave.fault:
             raise leave.fault from None
@@ -71,7 +72,7 @@ def _admit(work: Work, call: Call) -> CapabilityDescriptor:
     if call.decision and call.decision.verdict == "reject":
         doubt = " An earlier attempt may have taken effect." if call.attempts else ""
         raise ToolError(f"The user rejected this call.{doubt} {call.decision.text}".rstrip())
-    capability = find(work.host.marketplace, call.run, call.capability_id)
+    capability = aids_of(call.run).get(call.capability_id) or find(work.host.marketplace, call.run, call.capability_id)
     if capability is None:
         near = did_you_mean(call.request.name, named(scope_of(work.host.marketplace, call.run)[:200]))
         raise ToolError(f"Unknown tool {call.request.name!r}: it is not available here.{near}")
@@ -88,26 +89,29 @@ async def _execute(work: Work, call: Call, capability: CapabilityDescriptor, ste
     # Once a person has decided, nothing can change what runs.
     arguments = call.arguments if call.decision else step.arguments
     if capability.type is not CapabilityType.MCP_TOOL:
-        outcome = to_agent(work.host, call, capability, task_of(arguments))
+        outcome = await to_agent(work.host, call, capability, task_of(arguments))
         await _start(work, call, arguments, repeatable=True, needs_approval=lambda: False)
+        if isinstance(outcome, Found):
+            return outcome
         raise _Leave(outcome)
 
-    bound = await bind(work.host, capability, arguments, _context(work, call))
-    repeatable = capability.read_only or capability.idempotent
-    await _start(work, call, bound.arguments, repeatable=repeatable, needs_approval=bound.needs_approval)
-    try:
-        return await bound.run()
-    except ToolTimeout:
-        if repeatable:
-            raise
-        raise _Leave(ask_about(call, call.arguments, "outcome_unknown")) from None
+    aids = Aids(work, call.run) if call.capability_id in aids_of(call.run) else None
+    async with bound_tool(work.host, capability, arguments, _context(work, call), aids) as bound:
+        repeatable = capability.read_only or capability.idempotent
+        await _start(work, call, bound.arguments, repeatable=repeatable, needs_approval=bound.needs_approval)
+        try:
+            return await bound.run()
+        except ToolTimeout:
+            if repeatable:
+                raise
+            raise _Leave(ask_about(call, call.arguments, "outcome_unknown")) from None
 
 
 async def _start(
     work: Work, call: Call, arguments: Json, *, repeatable: bool, needs_approval: Callable[[], bool]
 ) -> None:
     """Returns only if the call has passed its gate and its start is in the store."""
-    if call.decision is None:
+    if call.decision is None and call.capability_id not in aids_of(call.run):
         ruling = work.host.rules.ruling(call.capability_id)
         if needs_approval() if ruling is None else ruling:
             raise _Leave(ask_about(call, arguments, "requires_approval"))

@@ -1,14 +1,20 @@
 """Turns a call into child runs: for a skill, a sub-agent, or a tool that returned `ChildRuns`."""
 
+import asyncio
+from dataclasses import replace
+
 from regnexe_core.errors import ToolError, did_you_mean
-from regnexe_core.journal.records import CallFinished, Child, Delegated
+from regnexe_core.journal.records import Child, Delegated
 from regnexe_core.journal.state import Call
 from regnexe_core.models.messages import Json
+from regnexe_core.models.names import wire_name
 from regnexe_core.plugins.descriptors import CapabilityDescriptor
 from regnexe_core.plugins.results import ChildRun, ChildRuns
+from regnexe_core.runtime.aids import READ_SKILL_FILE, Found
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.prompt import named
-from regnexe_core.runtime.scope import public_scope
+from regnexe_core.runtime.scope import borrowed, public_scope
+from regnexe_core.runtime.skills import bundled_files, with_arguments
 
 MAX_CHILDREN = 100
 
@@ -20,11 +26,17 @@ def task_of(arguments: Json) -> str:
     return task
 
 
-def to_agent(host: Host, call: Call, agent: CapabilityDescriptor, task: str) -> Delegated | CallFinished:
+async def to_agent(host: Host, call: Call, agent: CapabilityDescriptor, task: str) -> Delegated | Found:
+    id, prompt, found = agent.capability_id, with_arguments(agent, task), []
+    if agent.folder and (files := await asyncio.to_thread(bundled_files, agent)):
+        prompt += f"\n\nRead this skill's files with {wire_name(READ_SKILL_FILE)}, skill {id!r}: {', '.join(files)}"
+        found.append(READ_SKILL_FILE)
     if agent.context == "inline":
-        return CallFinished(call.id, agent.system_prompt)
+        return Found(prompt, found + [each.capability_id for each in borrowed(host.marketplace, agent, call.run)])
     _check_depth(host, call)
-    return Delegated(call.id, (Child(task, agent.capability_id, agent.capability_id),))
+    # The prompt is recorded only where it differs from what the descriptor has.
+    child = Child(task or "Follow your instructions.", id, id, "" if prompt == agent.system_prompt else prompt)
+    return Delegated(call.id, (replace(child, found=tuple(found)),))
 
 
 def to_children(host: Host, call: Call, wanted: ChildRuns) -> Delegated:

@@ -16,6 +16,7 @@ from regnexe_core.journal.store import Claim, SessionKey
 from regnexe_core.runtime.approvals import Decision
 from regnexe_core.runtime.decisions import record_decisions
 from regnexe_core.runtime.events import Emitter, Listener, events_of, run_event
+from regnexe_core.runtime.executor import stop_uninstalled
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.loop import run_loop
 from regnexe_core.runtime.output import Output
@@ -100,6 +101,7 @@ class Driver:
         watcher = asyncio.create_task(self._watch(wake))
         try:
             await self._journal.write(opening, claim)
+            await stop_uninstalled(self._host)
             steps = Steps(self._host, self._journal, self._emitter, root or self._state.roots[-1], output)
             await run_loop(partial(steps.plan, claim), partial(steps.perform, claim=claim), wake)
             return steps

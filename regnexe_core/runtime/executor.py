@@ -3,16 +3,18 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from regnexe_core.errors import ToolError
+from regnexe_core.errors import PluginError, ToolError
+from regnexe_core.marketplace.registry import UnknownCapabilityError
 from regnexe_core.models.messages import Json
 from regnexe_core.plugins.context import ToolContext
-from regnexe_core.plugins.descriptors import CapabilityDescriptor, ToolCode, code_of, plugin_of
+from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor, ToolCode, code_of, plugin_of
 from regnexe_core.runtime.host import Host
 
 logger = logging.getLogger("regnexe")
@@ -78,18 +80,36 @@ def _in_thread(call: Callable[[], Any]) -> Any:
         raise RuntimeError("StopIteration") from error
 
 
-async def bind(host: Host, capability: CapabilityDescriptor, arguments: Json, context: ToolContext) -> BoundCall:
+@asynccontextmanager
+async def bound_tool(
+    host: Host, capability: CapabilityDescriptor, arguments: Json, context: ToolContext, instance: Any = None
+) -> AsyncIterator[BoundCall]:
+    """Starts the plugin, unless an `instance` is given, and keeps it from being shut down meanwhile."""
     plugin = plugin_of(capability)
-    try:
-        instance = await host.activation.instance(plugin)
-        code = code_of(plugin).tools[capability.capability_id]
-        owner = await host.activation.instance(plugin, code.owner) if code.owner else instance
-    except (Exception, SystemExit) as error:
-        raise unexpected(f"The plugin {plugin.plugin_id!r} could not start", error) from error
-    arguments = code.parameters.clean(arguments)
-    function = getattr(owner, code.target) if isinstance(code.target, str) else code.target
-    values = code.parameters.validate(arguments)
-    return BoundCall(host, capability, code, function, arguments, values, replace(context, plugin=instance))
+    with host.activation.using(plugin):
+        try:
+            instance = instance or await host.activation.instance(plugin)
+            code = code_of(plugin).tools[capability.capability_id]
+            owner = await host.activation.instance(plugin, code.owner) if code.owner else instance
+        except (Exception, SystemExit) as error:
+            raise unexpected(f"The plugin {plugin.plugin_id!r} could not start", error) from error
+        arguments = code.parameters.clean(arguments)
+        function = getattr(owner, code.target) if isinstance(code.target, str) else code.target
+        values = code.parameters.validate(arguments)
+        yield BoundCall(host, capability, code, function, arguments, values, replace(context, plugin=instance))
+
+
+async def stop_uninstalled(host: Host) -> None:
+    """A marketplace does not know who runs its plugins, so each agent looks for itself before it starts work."""
+
+    def is_gone(plugin: PluginDescriptor) -> bool:
+        try:
+            return plugin_of(host.marketplace.resolve(plugin.capabilities[0].capability_id)) is not plugin
+        except (PluginError, LookupError) as error:
+            return isinstance(error, UnknownCapabilityError)  # One that is only disabled stays up.
+
+    if gone := set(filter(is_gone, host.activation.idle())):
+        await host.activation.stop(gone)
 
 
 def unexpected(what: str, error: BaseException) -> ToolError:

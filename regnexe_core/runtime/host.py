@@ -26,7 +26,8 @@ class Host:
     limits: Limits
     rules: Rules
     listeners: Sequence[Listener]
-    middleware: Sequence[Middleware]
+    middleware: Callable[[], Sequence[Middleware]]
+    """Asked for at the first step, since hooks may add to it and importing them takes time."""
     threads: Executor
     """Where blocking tools run."""
     outputs: dict[str, Output] = field(default_factory=dict)

@@ -6,12 +6,13 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from regnexe_core.errors import ModelError, ModelSetupError, RegnexeError
+from regnexe_core.errors import ModelError, ModelSetupError, PluginError, RegnexeError
 from regnexe_core.journal.records import ModelReplied, ModelRequested, RunFinished
 from regnexe_core.journal.state import Run
 from regnexe_core.models.messages import Reply, ToolSpec
 from regnexe_core.models.model import DeltaType, Model, ModelRequest
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, code_of, plugin_of
+from regnexe_core.runtime.aids import aids_of
 from regnexe_core.runtime.events import run_event
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.middleware import ModelStep, through
@@ -37,7 +38,7 @@ async def ask_model(work: Work, run: Run) -> RegnexeError | None:
             requested = ModelRequested(run.id, model.name)
             if not await work.write(requested, when=lambda: still_open() and not host.limits.spent(work.root)):
                 return None
-        offer = named(scope_of(host.marketplace, run))
+        offer = named([*scope_of(host.marketplace, run), *aids_of(run).values()])
         reply = await _complete(work, run, model, _request(work, run, offer))
     except ModelSetupError as error:
         await work.write(RunFinished(work.root.id, "error", str(error)))
@@ -54,7 +55,10 @@ async def ask_model(work: Work, run: Run) -> RegnexeError | None:
 def _model_of(host: Host, run: Run) -> Model:
     for above in run.lineage():
         if (agent := agent_of(host.marketplace, above)) and agent.model:
-            return host.model(code_of(plugin_of(agent)).models.get(agent.capability_id, agent.model))
+            try:
+                return host.model(code_of(plugin_of(agent)).models.get(agent.capability_id, agent.model))
+            except PluginError as error:
+                raise ModelError(f"Its plugin could not start: {error}") from error
     return host.model(None)
 
 
@@ -64,7 +68,7 @@ def _role(host: Host, run: Run) -> str:
     if run.child.capability_id is None:
         return run.child.system_prompt
     if agent := agent_of(host.marketplace, run):
-        return agent.system_prompt or agent.description
+        return run.child.system_prompt or agent.system_prompt or agent.description
     raise ModelError(f"{run.child.capability_id!r} was disabled or uninstalled while it ran.")
 
 
@@ -99,7 +103,7 @@ async def _complete(work: Work, run: Run, model: Model, request: ModelRequest) -
     def send(step: ModelStep) -> Awaitable[Reply]:
         return step.model.complete(step.request)
 
-    layers = [each.on_model for each in work.host.middleware]
+    layers = [each.on_model for each in work.host.middleware()]
     try:
         reply = await through(layers, send, ModelStep(model, request, work.journal.key, run.path))
         if not isinstance(reply, Reply):

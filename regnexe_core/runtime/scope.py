@@ -29,13 +29,14 @@ def scope_of(marketplace: Marketplace, run: Run) -> list[CapabilityDescriptor]:
 
 def find(marketplace: Marketplace, run: Run, id: str) -> CapabilityDescriptor | None:
     if run.parent is None:
-        return public(marketplace, id)
+        capability = public(marketplace, id)
+        return capability if capability and capability.model_invocable else None
     return next((each for each in scope_of(marketplace, run) if each.capability_id == id), None)
 
 
 def public_scope(marketplace: Marketplace, run: Run) -> list[CapabilityDescriptor]:
     if run.parent is None or run.child is None:
-        return marketplace.capabilities()
+        return [each for each in marketplace.capabilities() if each.model_invocable]
     if run.child.capability_id is None:
         callers, wanted = public_scope(marketplace, run.parent.run), run.child.tools
         return callers if wanted is None else [each for each in callers if each.capability_id in wanted]

@@ -1,0 +1,57 @@
+"""Asks every channel that the builder names for its plugins."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from regnexe_core.agent.settings import Settings, cache_folder
+from regnexe_core.agent.wishes import Wishes
+from regnexe_core.hooks import Hooks
+from regnexe_core.loading.discovery import Discovery
+from regnexe_core.loading.loaded import Loaded
+from regnexe_core.loading.modules import importing
+from regnexe_core.plugins.descriptors import PluginDescriptor
+from regnexe_core.plugins.scanner import describe
+
+
+def discovery_of(wishes: Wishes, settings: Settings, *, cached: bool = True) -> Discovery:
+    tools = settings.aliases.tools | wishes.tool_aliases
+    return Discovery(
+        allow=settings.allow if wishes.allow is None else wishes.allow,
+        deny=[*settings.deny, *wishes.deny],
+        tool_aliases={name: [ids] if isinstance(ids, str) else ids for name, ids in tools.items()},
+        model_aliases=settings.aliases.models | wishes.model_aliases,
+        cache=cache_folder() if cached and (wishes.entry_points or wishes.all_entry_points) else None,
+    )
+
+
+def channels(wishes: Wishes, discovery: Discovery, hooks: Hooks) -> Iterator[tuple[str, Callable[[], Loaded]]]:
+    """Each with a label. Their order settles clashes, so it does not follow the order of the builder's calls."""
+    for scan in wishes.plugins:
+        yield "code", partial(_from_code, scan)
+    # A channel's module is imported only if it is used, to keep start-up quick.
+    for path in sorted(set(wishes.directories)):
+        yield f"folder {path}", partial(_from_folder, path, discovery, hooks)
+    for name in sorted(set(wishes.packages)):
+        from regnexe_core.loading.packages import scan_package
+
+        yield f"package {name!r}", partial(scan_package, name, discovery)
+    if wishes.entry_points or wishes.all_entry_points:
+        from regnexe_core.loading.entry_points import load_entry_points
+
+        names, everything = wishes.entry_points, wishes.all_entry_points
+        yield "entry points", partial(load_entry_points, names, discovery, everything=everything)
+
+
+def _from_code(scan: Callable[[], PluginDescriptor]) -> Loaded:
+    return Loaded(named=[scan()])
+
+
+def _from_folder(path: Path, discovery: Discovery, hooks: Hooks) -> Loaded:
+    from regnexe_core.loading.folders import load_directory
+
+    for name, loader in hooks.gather("regnexe_loaders").items():
+        with importing(f"{path} with the loader {name!r}"):
+            if (plugins := loader(path)) is not None:
+                return Loaded(discovered=[each for each in map(describe, plugins) if discovery.admits(each.plugin_id)])
+    return load_directory(path, discovery)

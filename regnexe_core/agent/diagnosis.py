@@ -1,0 +1,58 @@
+"""Finds all that is wrong with an agent's plugins, where `build()` stops at the first fault or leaves it for later."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from regnexe_core.agent.assembly import check_mentions, check_set_up, limits_of, models_of
+from regnexe_core.agent.builder import RegnexeAgentBuilder
+from regnexe_core.agent.channels import channels, discovery_of
+from regnexe_core.agent.config import Configs
+from regnexe_core.agent.settings import FILE, load_settings
+from regnexe_core.errors import RegnexeError, did_you_mean
+from regnexe_core.hooks import Hooks
+from regnexe_core.loading.loaded import Loaded
+from regnexe_core.marketplace.admission import admit
+from regnexe_core.marketplace.protocol import Marketplace, Problem
+from regnexe_core.marketplace.registry import SimpleMarketplace
+from regnexe_core.runtime.approvals import Rules
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    problems: list[Problem]
+    warnings: list[Problem]
+    marketplace: Marketplace
+
+
+def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
+    """Imports every plugin, and constructs none."""
+    wishes, settings, loaded, marketplace = builder._wishes, load_settings(), Loaded(), SimpleMarketplace()
+    discovery = discovery_of(wishes, settings, cached=False)
+    hooks = Hooks(wishes.hooks, discovery.admits)
+    configs, models = Configs(wishes.configs, settings.plugins), models_of(wishes, settings, hooks)
+
+    @contextmanager
+    def noting(source: str) -> Iterator[None]:
+        try:
+            yield
+        except RegnexeError as error:
+            loaded.problems.append(Problem(source, str(error)))
+
+    for source, load in channels(wishes, discovery, hooks):
+        with noting(source):
+            loaded.add(load())
+    plugins = [*loaded.named, *loaded.discovered]
+    loaded.problems += admit(marketplace, [], plugins)
+    for plugin in plugins:
+        with noting(f"plugin {plugin.plugin_id!r}"):
+            check_set_up(plugin, configs, models)
+    with noting("settings"):
+        check_mentions(marketplace, loaded, configs, Rules(settings.interrupt_on | wishes.rules))
+    with noting("settings"):
+        limits_of(wishes, settings)
+
+    takers = [plugin.plugin_id for plugin in plugins if plugin.configurable]
+    for id in sorted(settings.plugins.keys() - set(takers)):
+        loaded.warnings.append(Problem(FILE, f"no plugin takes the config [plugins.{id}].{did_you_mean(id, takers)}"))
+    return Diagnosis([*loaded.problems, *hooks.problems()], loaded.warnings, marketplace)

@@ -1,0 +1,89 @@
+"""Settings from `REGNEXE_*` variables and from `regnexe.toml` in the working folder. Code and flags beat both."""
+
+import os
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from regnexe_core.errors import RegnexeError, did_you_mean
+from regnexe_core.plugins.parameters import validation_faults
+
+FILE = "regnexe.toml"
+
+
+@dataclass(frozen=True)
+class Aliases:
+    tools: dict[str, str | list[str]] = field(default_factory=dict)
+    models: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str | None = None
+    store: str | None = None
+    search: str | None = None
+    load: list[str] = field(default_factory=list)
+    """What the command line loads as if it were given with -p."""
+    allow: list[str] | None = None
+    deny: list[str] = field(default_factory=list)
+    plugins: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    limits: dict[str, int | float] = field(default_factory=dict)
+    interrupt_on: dict[str, bool] = field(default_factory=dict)
+    aliases: Aliases = Aliases()
+
+
+def load_settings() -> Settings:
+    variables: dict[str, Any] = {}
+    for name in ("model", "store", "search", "allow", "deny"):
+        if value := os.environ.get(f"REGNEXE_{name.upper()}", "").strip():
+            variables[name] = value.replace(",", " ").split() if name in ("allow", "deny") else value
+    return replace(_read(Path(FILE)) if os.path.isfile(FILE) else Settings(), **variables)
+
+
+def _read(path: Path) -> Settings:
+    import tomllib
+
+    try:
+        data = {key.lower(): value for key, value in tomllib.loads(path.read_text("utf-8-sig")).items()}
+    except (OSError, ValueError, RecursionError) as error:
+        raise RegnexeError(f"{path} cannot be read as TOML in UTF-8: {error}") from None
+    known = [each.name for each in fields(Settings)]
+    for key in sorted(data.keys() - set(known)):
+        advice = did_you_mean(key, known) or f" The keys are: {', '.join(known)}."
+        raise RegnexeError(f"{path} has an unknown key {key!r}.{advice}")
+    data["interrupt_on"] = _flat(data.get("interrupt_on", {}))
+    try:
+        return TypeAdapter(Settings).validate_python(data)
+    except ValidationError as error:
+        raise RegnexeError(f"{path} is wrong: {'; '.join(validation_faults(error))}.") from None
+
+
+def _flat(table: Any) -> Any:
+    """TOML reads an unquoted `shop.refund = true` as a table in a table."""
+    if not isinstance(table, dict):
+        return table
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        inner = _flat(value)
+        flat |= {f"{key}.{rest}": each for rest, each in inner.items()} if isinstance(inner, dict) else {key: inner}
+    return flat
+
+
+def data_folder() -> Path:
+    return _home() or Path(_platform_folders().user_data_dir)
+
+
+def cache_folder() -> Path:
+    return home / "cache" if (home := _home()) else Path(_platform_folders().user_cache_dir)
+
+
+def _home() -> Path | None:
+    return Path(home).expanduser() if (home := os.environ.get("REGNEXE_HOME")) else None
+
+
+def _platform_folders() -> Any:
+    from platformdirs import PlatformDirs
+
+    return PlatformDirs("regnexe", appauthor=False)

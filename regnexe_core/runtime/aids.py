@@ -1,0 +1,55 @@
+"""The framework's own tools. A run is offered one only after a call has shown a use for it."""
+
+import asyncio
+from collections.abc import Iterable
+from functools import cache
+from typing import Self
+
+from regnexe_core.errors import ToolError
+from regnexe_core.journal.state import Run
+from regnexe_core.plugins.decorators import agent_tool, plugin
+from regnexe_core.plugins.descriptors import CapabilityDescriptor
+from regnexe_core.plugins.scanner import describe
+from regnexe_core.runtime.scope import agent_of, find
+from regnexe_core.runtime.skills import read_bundled
+from regnexe_core.runtime.work import Work
+
+READ_SKILL_FILE = "regnexe.read_skill_file"
+
+
+class Found(str):
+    """A result that also brings capabilities into the offer. To middleware it is the text."""
+
+    ids: tuple[str, ...]
+
+    def __new__(cls, text: str, ids: Iterable[str] = ()) -> Self:
+        found = super().__new__(cls, text)
+        found.ids = tuple(ids)
+        return found
+
+
+@plugin("regnexe")
+class Aids:
+    """Made anew for each call, since these tools see the run, as no plugin does."""
+
+    def __init__(self, work: Work, run: Run) -> None:
+        self._work, self._run = work, run
+
+    @agent_tool("Read a file that comes with a skill.", read_only=True)
+    async def read_skill_file(self, skill: str, path: str) -> str:
+        marketplace, id = self._work.host.marketplace, skill.replace("__", ".")
+        own = agent_of(marketplace, self._run)
+        found = own if own and own.capability_id == id else find(marketplace, self._run, id)
+        if found is None:
+            raise ToolError(f"There is no skill {skill!r} here.")
+        return await asyncio.to_thread(read_bundled, found, path)
+
+
+def aids_of(run: Run) -> dict[str, CapabilityDescriptor]:
+    """Those that this run has been given, by id."""
+    return {id: _all()[id] for id in run.conversation.found if id.startswith("regnexe.") and id in _all()}
+
+
+@cache
+def _all() -> dict[str, CapabilityDescriptor]:
+    return {each.capability_id: each for each in describe(Aids.__new__(Aids)).capabilities}
