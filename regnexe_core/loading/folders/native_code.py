@@ -1,0 +1,135 @@
+"""The Python files of a plugin folder."""
+
+import importlib
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from hashlib import sha256
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from regnexe_core.errors import PluginError
+from regnexe_core.loading.modules import importing
+from regnexe_core.plugins.decorators import mark_of
+from regnexe_core.plugins.descriptors import CapabilityType, PluginDescriptor, code_of
+from regnexe_core.plugins.members import found_tool
+from regnexe_core.plugins.scanner import Scan
+
+_importing = threading.RLock()
+
+
+def python_files(folder: Path) -> list[Path]:
+    def is_source(name: str) -> bool:
+        is_test = name.startswith("test_") or name.endswith("_test.py") or name in ("test.py", "tests.py")
+        is_tooling = name in ("setup.py", "conftest.py", "noxfile.py")
+        return name.endswith(".py") and not (name.startswith(("_", ".")) or is_test or is_tooling)
+
+    return sorted(path for path in folder.iterdir() if is_source(path.name.lower()) and path.is_file())
+
+
+def import_folder(folder: Path) -> list[ModuleType]:
+    """Afresh, and as a package with a name of its own, so that two plugins may each have a `helpers.py`."""
+    if not (files := python_files(folder)):
+        return []
+    package = ModuleSpec(f"regnexe_folder_{sha256(bytes(folder)).hexdigest()[:12]}", None, is_package=True)
+    package.submodule_search_locations = [str(folder)]
+    with _importing, _finding_neighbours(package.name, folder):
+        _forget({package.name})
+        sys.path_importer_cache.pop(str(folder), None)
+        sys.modules[package.name] = module_from_spec(package)
+        return [_import(package.name, path) for path in files]
+
+
+def _import(package: str, path: Path) -> ModuleType:
+    name = f"{package}.{path.stem.replace('.', '_')}"
+    if name not in sys.modules:
+        loader = SourceFileLoader(name, str(path))
+        spec = spec_from_file_location(name, path, loader=loader)
+        assert spec
+        module = sys.modules[name] = module_from_spec(spec)
+        with importing(str(path)):
+            exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
+    return sys.modules[name]
+
+
+class _Neighbours(MetaPathFinder, Loader):
+    """Makes `import helpers` mean `from . import helpers`, where nothing installed has that name."""
+
+    def __init__(self, package: str, folder: Path) -> None:
+        self._package, self._folder, self._thread = package, folder, threading.get_ident()
+        self.lent: set[str] = set()
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        is_ours = path is None and threading.get_ident() == self._thread
+        return ModuleSpec(fullname, self) if is_ours and PathFinder.find_spec(fullname, [str(self._folder)]) else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        self.lent.add(module.__name__)
+        sys.modules[module.__name__] = importlib.import_module(f"{self._package}.{module.__name__}")
+
+
+@contextmanager
+def _finding_neighbours(package: str, folder: Path) -> Iterator[None]:
+    finder = _Neighbours(package, folder)
+    sys.meta_path.append(finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+        _forget(finder.lent)
+
+
+def _forget(packages: set[str]) -> None:
+    for name in list(sys.modules):
+        if name.partition(".")[0] in packages:
+            del sys.modules[name]
+
+
+def stands_alone(plugin: PluginDescriptor) -> bool:
+    """Whether this is a bare tool, skill or sub-agent, which a manifest takes under its own id."""
+    code = code_of(plugin)
+    if code.subject is not None:
+        mark = mark_of(code.subject)
+        return mark is not None and mark.kind != "plugin"
+    return [(each.capability_id, each.type) for each in plugin.capabilities] == [
+        (plugin.plugin_id, CapabilityType.MCP_TOOL)
+    ]
+
+
+def adopt(scan: Scan, alone: PluginDescriptor) -> None:
+    """Scan a bare tool, skill or sub-agent again, as if it were written inside the plugin."""
+    code = code_of(alone)
+    if (mark := mark_of(code.subject)) is None:
+        tool = found_tool(code.members[0])
+        assert tool
+        scan.add_tool(tool, f"{scan.plugin_id}.{tool.name}", scan.public)
+        return
+    cls = code.subject if isinstance(code.subject, type) else type(code.subject)
+    scan.add_agent(mark.kind, {**mark.options, "description": alone.description}, mark.place, cls=cls)
+    for id, tool_code in scan.code.tools.items():
+        if code.subject is not cls and tool_code.owner is cls:
+            target = tool_code.target
+            bound = getattr(code.subject, target) if isinstance(target, str) else target
+            scan.code.tools[id] = replace(tool_code, target=bound, owner=None)
+
+
+def merge(scan: Scan, plugins: list[PluginDescriptor]) -> dict[str, Any]:
+    """Take in the plugin, if any, that has the manifest's id. Returns what it says of itself."""
+    if not plugins:
+        return {}
+    plugin, *others = plugins
+    if others:
+        raise PluginError(
+            f"duplicate id {plugin.plugin_id!r}: both ({plugin.source}) and ({others[0].source}) have it. Rename one."
+        )
+    code = code_of(plugin)
+    scan.code = replace(code, tools=dict(code.tools), models=dict(code.models), members=list(code.members))
+    scan.public += plugin.capabilities
+    scan.private.update(plugin.private_tools)
+    return {name: getattr(plugin, name) for name in ("name", "version", "description", "tags", "instructions")}
