@@ -8,7 +8,7 @@ from typing import Any
 
 from regnexe_core.errors import PluginError, did_you_mean
 from regnexe_core.loading.folders.components import words
-from regnexe_core.loading.folders.files import parse_yaml, read_text
+from regnexe_core.loading.folders.files import YamlSyntaxError, parse_yaml, read_text
 from regnexe_core.loading.folders.scripts import script_handler
 from regnexe_core.plugins.options import TOOL_OPTIONS
 from regnexe_core.plugins.tools import Tool
@@ -19,18 +19,19 @@ SCRIPT_KEYS = (*TOOL_OPTIONS, "parameters")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "list": "array", "dict": "object"}
 _JSON_TYPES = (*_TYPES.values(), "null")
+_SYNTAX_ADVICE = (
+    (r"^```", " Remove the ``` lines."),
+    (r"^ *\t", " Indent with spaces, not tabs."),
+    (r"^ *\w+: +\w.*: ", " Put text that holds a colon in quotes."),
+)
 
 
 class Fields:
     """A YAML mapping whose keys may be spelt in any style, and whose faults name their lines."""
 
     def __init__(self, path: Path, known: tuple[str, ...]) -> None:
-        import yaml
-
-        text = read_text(path)
-        parse_yaml(text, path, as_text=True)  # For its limits and its syntax errors.
-        root = yaml.compose(text, yaml.SafeLoader)
-        if root and not isinstance(root, yaml.MappingNode):
+        root = _compose(path)
+        if root and root.id != "mapping":
             raise PluginError(f"{path}:{root.start_mark.line + 1} must hold lines of `key: value`.")
         self.path = path
         self.unknown: list[str] = []
@@ -71,6 +72,19 @@ class Fields:
         return words(written if isinstance(written, str) else items)
 
 
+def _compose(path: Path) -> Any:
+    """YAML's nodes, which unlike its values know their lines."""
+    import yaml
+
+    text = read_text(path).replace("\xa0", " ")  # Copied from a web page: after a colon it would hide the key.
+    try:
+        parse_yaml(text, path, as_text=True)  # For its limits.
+    except YamlSyntaxError as error:
+        advice = next((advice for sign, advice in _SYNTAX_ADVICE if re.search(sign, text, re.MULTILINE)), "")
+        raise PluginError(f"{error}{advice}") from error
+    return yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
 def _plain(node: Any) -> Any:
     """As JSON would read it: to YAML a parameter named `on` is a bool, and a default of 2030-01-01 is no string."""
     if node.id == "mapping":
@@ -99,8 +113,8 @@ def read_script_tool(path: Path, script: Path) -> Tool:
         raise PluginError("\n".join(fields.unknown))
     if not fields.text("description"):
         raise PluginError(f"{fields.place('description')} has no description. Say what the tool does.")
-    timeout = fields.value("timeout")
-    if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):
+    timeout = fields.text("timeout") or str(DEFAULT_TIMEOUT_SECONDS)
+    if not (re.fullmatch(r"\d*\.?\d+", timeout) and float(timeout)):
         raise PluginError(f"{fields.place('timeout')} has timeout: {timeout!r}. Give a positive number of seconds.")
     schema = _schema(fields.value("parameters") or {}, fields.place("parameters"))
     return Tool(
@@ -112,7 +126,7 @@ def read_script_tool(path: Path, script: Path) -> Tool:
         read_only=fields.flag("read_only"),
         idempotent=fields.flag("idempotent"),
         requires_approval=fields.flag("requires_approval"),
-        timeout=timeout or DEFAULT_TIMEOUT_SECONDS,
+        timeout=float(timeout),
         source=fields.place("parameters"),
     )
 

@@ -68,7 +68,7 @@ def test_code_lands_under_the_manifests_id_unless_it_is_another_plugin(tmp_path)
     ("name", "text"),
     [
         ("plugin.yaml", "plugin_id: shop\nname: Shop\nversion: 1.10\ntags: [a, no]\n"),
-        ("Plugin.YML", "\ufeff---\r\nPluginId: shop\r\n\r\nName: Shop\r\nversion: '1.10'\r\ntags: a, no\r\nname2:"),
+        ("Plugin.YML", "\ufeff---\r\nPluginId: shop\r\n\r\nName:\xa0Shop\r\nversion: '1.10'\r\ntags: a, no\r\nname2:"),
     ],
 )
 def test_a_manifest_reads_the_same_however_it_is_saved(tmp_path, name, text):
@@ -109,7 +109,9 @@ def described(text):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"plugin.yaml": "name: a\ndescription: b: c"}, r"plugin.yaml:2 is not valid YAML"),
+        ({"plugin.yaml": "name: a\ndescription: b: c"}, r"plugin.yaml:2 is not valid YAML.*in quotes"),
+        ({"plugin.yaml": "tags:\n\t- a"}, r"plugin.yaml:2 .*not tabs"),
+        ({"plugin.yaml": "```yaml\nname: a\n```"}, r"plugin.yaml:1 .*Remove the ```"),
         ({"plugin.yaml": "plugin_id: a\npluginId: b"}, r"plugin.yaml:2 repeats plugin_id"),
         ({"plugin.yaml": "- a"}, r"plugin.yaml:1 must hold"),
         ({"b.py": "\nraise SystemExit(1)"}, r"b.py:2: SystemExit"),

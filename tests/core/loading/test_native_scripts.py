@@ -27,11 +27,7 @@ def script(tmp_path):
 def child_has_ended(folder):
     pid = (folder / "tools/child").read_text().strip()
     for _ in range(100):
-        try:
-            with open(f"/proc/{pid}/stat") as stat:
-                state = stat.read().split()[2]
-        except OSError:
-            state = subprocess.getoutput(f"ps -o stat= -p {int(pid)} 2>/dev/null")
+        state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
         if state[:1] in ("", "Z"):
             return True
         time.sleep(0.02)
@@ -97,7 +93,7 @@ def test_a_limit_ends_the_whole_process_group(script, tmp_path, rest, described,
 
 
 def test_a_child_left_running_does_not_hold_up_the_result(script, tmp_path):
-    with script(LEAVES_A_CHILD + "echo done", "timeout: 20") as agent:
+    with script(LEAVES_A_CHILD + "echo done", "timeout: '20'") as agent:
         assert agent.call("p.t", {}) == "done"
     assert child_has_ended(tmp_path)
 
