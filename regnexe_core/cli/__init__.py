@@ -1,6 +1,7 @@
 """The `regnexe` command. Each subcommand is a module of this package, named in `COMMANDS`."""
 
 import atexit
+import logging
 import os
 import sys
 import threading
@@ -10,13 +11,23 @@ import typer
 
 from regnexe_core.cli import output
 from regnexe_core.cli.call import call
+from regnexe_core.cli.check import check
 from regnexe_core.cli.listing import list_capabilities
+from regnexe_core.cli.new import new
 from regnexe_core.cli.options import Command, with_shared_options
 from regnexe_core.cli.run import run
 from regnexe_core.cli.show import show
 from regnexe_core.errors import RegnexeError
+from regnexe_core.hooks import Hooks
 
-COMMANDS: dict[str, Command] = {"run": run, "list": list_capabilities, "show": show, "call": call}
+COMMANDS: dict[str, Command] = {
+    "run": with_shared_options(run),
+    "list": with_shared_options(list_capabilities),
+    "show": with_shared_options(show),
+    "call": with_shared_options(call),
+    "check": with_shared_options(check),
+    "new": new,
+}
 
 _GRACE_SECONDS = 1.0
 
@@ -30,7 +41,7 @@ def main() -> NoReturn:
 
 def _dispatch() -> int:
     try:
-        _application()(prog_name="regnexe")
+        _application(sys.argv[1] if sys.argv[1:] else "--help")(prog_name="regnexe")
     except SystemExit as stop:
         if isinstance(stop.code, int | None):
             return stop.code or 0
@@ -44,7 +55,7 @@ def _dispatch() -> int:
     return 0
 
 
-def _application() -> typer.Typer:
+def _application(asked: str) -> typer.Typer:
     # Plain help and errors: rich would read brackets as markup, and is slow to import.
     application = typer.Typer(
         add_completion=False,
@@ -54,9 +65,28 @@ def _application() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     application.callback()(_regnexe)
-    for name, command in COMMANDS.items():
-        application.command(name)(with_shared_options(command))
+    # Finding the other commands imports every hook module, which a built-in command should not wait for.
+    added = {} if asked in (*COMMANDS, "--version") else _added_commands()
+    for name, command in (COMMANDS | added).items():
+        application.command(name)(command)
     return application
+
+
+def _added_commands() -> dict[str, Command]:
+    """Those that hooks add. Each is tried alone, since typer fails as a whole on a function that it cannot read."""
+    commands = {}
+    for name, command in Hooks().gather("regnexe_commands").items():
+        if name in COMMANDS:
+            continue
+        trial = typer.Typer(add_completion=False)
+        try:
+            trial.command(name)(command)
+            typer.main.get_command(trial)
+        except Exception as error:
+            logging.getLogger("regnexe").warning("Left out the command %r: %s", name, error)
+        else:
+            commands[name] = command
+    return commands
 
 
 def _print_version(asked: bool) -> None:

@@ -20,7 +20,8 @@ def call(
     """Run one tool, with no model and no approval, and print its result."""
     parsed = _parse(arguments)
     with options.builder().build() as agent:
-        value = agent.call(capability_id, parsed, session_id=options.session or "")
+        with output.each_error_once():
+            value = agent.call(capability_id, parsed, session_id=options.session or "")
         if options.json and isinstance(value, str):
             output.json_result(value)
         else:

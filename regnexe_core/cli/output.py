@@ -4,10 +4,13 @@ import json
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TextIO
 
 from regnexe_core.agent.console import printable
+from regnexe_core.errors import ToolError
 
 
 @cache
@@ -54,6 +57,33 @@ def show_logs() -> None:
     logger = logging.getLogger("regnexe")
     logger.addHandler(handler)
     logger.propagate = False  # A plugin that calls `logging.basicConfig` would have each line shown twice.
+
+
+@contextmanager
+def each_error_once() -> Iterator[None]:
+    """A tool's exception is both logged and raised as a `ToolError`. This leaves out the log line."""
+    logger = logging.getLogger("regnexe")
+    held: list[logging.LogRecord] = []
+
+    def hold(record: logging.LogRecord) -> bool:
+        if record.exc_info and not debugging():
+            held.append(record)
+            return False
+        return True
+
+    logger.addFilter(hold)
+    try:
+        yield
+    except ToolError as error:
+        repeats = [each for each in held if each.exc_info and str(each.exc_info[1]) in str(error)]
+        if not repeats:
+            raise
+        held = [each for each in held if each not in repeats]
+        raise ToolError(f"{error} (REGNEXE_DEBUG=1 shows where)") from error
+    finally:
+        logger.removeFilter(hold)
+        for record in held:
+            logger.handle(record)
 
 
 class _ShortFormatter(logging.Formatter):

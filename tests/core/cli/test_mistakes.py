@@ -49,5 +49,5 @@ def test_a_tool_that_raises_shows_its_traceback_only_when_asked(tools):
         def divide() -> float:
             return 1 / 0
     """)
-    assert "division by zero" in refused(regnexe("call", "divide", *options))
+    assert refused(regnexe("call", "divide", *options)).count("division by zero") == 1
     assert "return 1 / 0" in regnexe("call", "divide", *options, env={"REGNEXE_DEBUG": "1"}).stderr
