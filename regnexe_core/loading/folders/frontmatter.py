@@ -13,9 +13,10 @@ MAX_HEAD_CHARACTERS = 100_000
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"^([A-Za-z][\w-]*)[ \t]*:", re.MULTILINE)
+_CONTEXT = re.compile(r"context:[ \"']*(fork|inline)[ \"']*$", re.MULTILINE | re.IGNORECASE)
 _TEXT_KEYS = ("name", "description", "argument-hint")
 _KNOWN_KEY = re.compile(
-    "name|description|argument-hint|(allowed-|disallowed-?)?tools|tool-access|model|color|context|agent|effort|hooks"
+    "name|description|argument-hint|(allowed-|disallowed-?)?tools|tool-access|model|color|agent|effort|hooks"
     "|skills|permissionmode|maxturns|disable-model-invocation|user-invocable"
     "|license|compatibility|metadata|version|author|source|tags|category"
 )
@@ -75,7 +76,8 @@ def _cut(head: str) -> dict[str, str]:
     starts: list[tuple[str, re.Match[str]]] = []
     for match in _KEY.finditer(head):
         key = _normal(match[1])
-        if not starts or starts[-1][0] != "description" or _KNOWN_KEY.fullmatch(key):
+        is_known = _KNOWN_KEY.fullmatch(key) or _CONTEXT.match(head, match.start())
+        if is_known or not starts or starts[-1][0] != "description":
             starts.append((key, match))
     ends = [match.start() for _, match in starts[1:]] + [len(head)]
     return {key: head[match.end() : end] for (key, match), end in zip(starts, ends, strict=False)}

@@ -76,6 +76,8 @@ class Search:
             found = list(components_in(folder, folder.name, self._tree))
         else:
             found = components_of(manifest, self._tree, self._loaded)
+        # A skill, or a category of skills, that happens to be called "agents" makes no plugin of its parent.
+        found = [each for each in found if each.kind != "skills" or _top(each.path, folder) == "skills"]
         if components := [each for each in found if real(each.path) not in self._taken]:
             # A folder with skills/ alone may be a host's own, with plugins of ours beside it.
             if folder.name == ".claude" or any(each.kind != "skills" for each in components):
@@ -130,11 +132,11 @@ class Search:
     def _add_ours(self, folder: Path) -> None:
         from regnexe_core.loading.folders.native import load_native
 
-        if folder == self._root:
-            self._loaded.add(load_native(folder, self._discovery, named=True))
-            return
-        with self._loaded.isolating(str(folder)):
-            self._loaded.add(load_native(folder, self._discovery, named=False))
+        self._loaded.add(load_native(folder, self._discovery, named=folder == self._root))
+
+
+def _top(path: Path, folder: Path) -> str:
+    return path.relative_to(folder).parts[0].lower()
 
 
 def _lineage(folder: Path) -> tuple[Path, ...]:

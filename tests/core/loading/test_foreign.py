@@ -65,10 +65,11 @@ def test_bare_skills_are_found_however_they_are_kept(load):
         "a/agents/helper.md": markdown(),
         "a/inner/SKILL.md": markdown("description: x\nversion: 1.10\nmetadata:\n  day: 2024-01-02"),
         ".curated/b/SKILL.md": markdown(),
+        "commands/SKILL.md": markdown(),
         ".git/c/SKILL.md": markdown(),
     }
     found = by_id(load(files))
-    assert list(found) == ["b", "my-skill", "inner"]
+    assert list(found) == ["b", "my-skill", "inner", "commands"]
     assert (found["my-skill"].name, found["my-skill"].description) == ("My Skill", "One\nTwo")
     assert (found["inner"].extras["version"], found["inner"].extras["metadata"]) == ("1.10", {"day": "2024-01-02"})
 
@@ -116,7 +117,7 @@ BROKEN = {
     "larger than": "x" * 2_000_001,
     "aliases": markdown(BOMB),
     "SKILL.md:2 has YAML": markdown("a: &a [*a]"),
-    "deeper": markdown("a: " + "[" * 50_000),
+    "deeper": markdown("a: " + "[" * 60 + "]" * 60),
     "neither": "",
 }
 
