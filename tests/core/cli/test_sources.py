@@ -14,7 +14,7 @@ def wave(name: str):
     "Wave at someone."
     print("Hi", name)
 
-def unreadable(value: complex): ...
+def unreadable(value: "Undefined"): ...
 
 @hookimpl
 def regnexe_commands():
