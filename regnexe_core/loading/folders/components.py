@@ -39,11 +39,11 @@ def read_command(
 
 
 def read_agent(
-    path: Path, plugin_id: str, discovery: Discovery, loaded: Loaded, *, root: Path | None = None, ours: bool = False
+    path: Path, plugin_id: str, discovery: Discovery, loaded: Loaded, *, root: Path | None = None
 ) -> CapabilityDescriptor:
-    """Only a file of ours, such as `subagents/NAME/AGENT.md`, may name a model, or a tool without a plugin."""
+    """Only our own `subagents/NAME/AGENT.md` may name a model, or a tool without a plugin."""
     document = _read(path, loaded)
-    ours = ours or (path.name.lower() == "agent.md" and path.parent.parent.name.lower() == "subagents")
+    ours = path.name.lower() == "agent.md" and path.parent.parent.name.lower() == "subagents"
     name = document.text("name") or (path.parent.name if path.name.lower() == "agent.md" else path.stem)
     agent = _capability(path, document, "agent", name, plugin_id, root)
     hint = document.text("model")
