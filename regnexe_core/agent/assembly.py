@@ -28,7 +28,7 @@ from regnexe_core.plugins.descriptors import PluginDescriptor, all_ids, code_of,
 from regnexe_core.runtime.approvals import Rules
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.limits import Limits
-from regnexe_core.runtime.middleware import Middleware
+from regnexe_core.runtime.middleware import Middleware, checked
 
 logger = logging.getLogger("regnexe")
 STORES: dict[str, Callable[[str], Store]] = {"memory": lambda url: MemoryStore()}
@@ -50,12 +50,12 @@ def assemble(wishes: Wishes) -> RegnexeAgent:
         if plugin.plugin_id in wishes.configs:
             configs.check(plugin)
     for problem in [*loaded.problems, *admit(marketplace, loaded.named, loaded.discovered)]:
-        logger.warning("Left out %s", problem)
+        logger.warning("Not loaded: %s", problem)
         marketplace.problems.append(problem)
     check_mentions(marketplace, loaded, configs, rules)
 
     choice = wishes.store or settings.store or "memory"
-    store = choice if not isinstance(choice, str) else _choose("store", choice, STORES, hooks)(choice)
+    store = choice if not isinstance(choice, str) else choose("store", choice, STORES, hooks)(choice)
     threads = ToolThreads()
     host = Host(
         marketplace=marketplace,
@@ -66,7 +66,9 @@ def assemble(wishes: Wishes) -> RegnexeAgent:
         limits=limits_of(wishes, settings),
         rules=rules,
         listeners=tuple(wishes.listeners),
-        middleware=cache(partial(_middleware, tuple(wishes.middleware), hooks, wishes.all_entry_points)),
+        middleware=cache(
+            partial(_middleware, [checked(each) for each in wishes.middleware], hooks, wishes.all_entry_points)
+        ),
         threads=threads,
     )
     closers = [models.aclose, threads.aclose]
@@ -84,13 +86,13 @@ def models_of(wishes: Wishes, settings: Settings, hooks: Hooks) -> Models:
 
 def _marketplace(wishes: Wishes, settings: Settings, hooks: Hooks) -> Marketplace:
     if wishes.marketplace is None:
-        return SimpleMarketplace(_choose("ranker", wishes.search or settings.search or "words", RANKERS, hooks))
+        return SimpleMarketplace(choose("ranker", wishes.search or settings.search or "words", RANKERS, hooks))
     if wishes.search:
         raise RegnexeError("with_search() and with_marketplace() exclude each other: a marketplace has its own search.")
     return wishes.marketplace
 
 
-def _choose(kind: str, choice: str, built_in: dict[str, Any], hooks: Hooks) -> Any:
+def choose(kind: str, choice: str, built_in: dict[str, Any], hooks: Hooks) -> Any:
     """The factory for a name or a URL. Only the scheme is ever quoted, since the rest may hold a password."""
     name = choice.partition(":")[0].strip().lower()
     known = built_in if name in built_in else built_in | hooks.gather(f"regnexe_{kind}s")
@@ -143,7 +145,7 @@ def limits_of(wishes: Wishes, settings: Settings) -> Limits:
 
 def _middleware(own: Sequence[Middleware], hooks: Hooks, installed: bool) -> Sequence[Middleware]:
     """Installed packages bring middleware only to a host that takes all installed plugins."""
-    return [*own, *hooks.gather("regnexe_middleware", installed=installed).values()]
+    return [*own, *map(checked, hooks.gather("regnexe_middleware", installed=installed).values())]
 
 
 def _system_prompt(wishes: Wishes) -> str:

@@ -36,7 +36,7 @@ class Configs:
         values = {**self.from_file.get(id, {}), **_variables(id, model), **self.from_code.get(id, {})}
         known = [name for key, field in model.model_fields.items() for name in (key, field.alias) if name]
         unknown = [name for name in values if name not in known] if model.model_config.get("extra") is None else []
-        faults = [f"{name}: there is no such field.{did_you_mean(name, known)}".rstrip(".") for name in unknown]
+        faults = [f"{name}: there is no such field.{did_you_mean(name, known)}".rstrip(".?") for name in unknown]
         example = "<field>"
         try:
             config = model.model_validate(values, by_name=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from regnexe_core.agent.assembly import check_mentions, check_set_up, limits_of, models_of
+from regnexe_core.agent.assembly import RANKERS, STORES, check_mentions, check_set_up, choose, limits_of, models_of
 from regnexe_core.agent.builder import RegnexeAgentBuilder
 from regnexe_core.agent.channels import channels, discovery_of
 from regnexe_core.agent.config import Configs
@@ -51,6 +51,14 @@ def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
         check_mentions(marketplace, loaded, configs, Rules(settings.interrupt_on | wishes.rules))
     with noting("settings"):
         limits_of(wishes, settings)
+    with noting("settings"):
+        choose("ranker", wishes.search or settings.search or "words", RANKERS, hooks)
+    with noting("settings"):
+        if isinstance(store := wishes.store or settings.store, str):
+            choose("store", store, STORES, hooks)
+    with noting("settings"):
+        if settings.model:
+            models.get(None)
 
     takers = [plugin.plugin_id for plugin in plugins if plugin.configurable]
     for id in sorted(settings.plugins.keys() - set(takers)):

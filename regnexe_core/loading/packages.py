@@ -18,6 +18,7 @@ from regnexe_core.loading.modules import declared_in, importing, outermost
 from regnexe_core.marketplace.protocol import Problem
 from regnexe_core.plugins.decorators import mark_of
 from regnexe_core.plugins.descriptors import PluginDescriptor
+from regnexe_core.plugins.members import marked_members
 from regnexe_core.plugins.scanner import describe
 
 
@@ -44,6 +45,7 @@ class _PackageScan:
     def __init__(self, discovery: Discovery) -> None:
         self._discovery, self._loaded = discovery, Loaded()
         self._things: dict[int, tuple[str, Any]] = {}
+        self._undecorated: list[type] = []
         self._walked: set[Path] = set()
         self._unread: dict[str, set[str]] = {}
         """By module that was not imported, the words in its source."""
@@ -56,6 +58,14 @@ class _PackageScan:
         with importing(f"the module {name}"):
             module = importlib.import_module(name)
             things = list(declared_in(module))
+            self._undecorated += [
+                each
+                for each in vars(module).values()
+                if isinstance(each, type)
+                and each.__module__ == name
+                and not mark_of(each)
+                and any(marked_members(each))
+            ]
         for thing in things:
             # What a denied module defines does not come in by being imported elsewhere.
             home = thing.__module__ if inspect.isclass(thing) or inspect.isfunction(thing) else name
@@ -97,6 +107,10 @@ class _PackageScan:
                 with self._loaded.isolating(f"tool {plugin.plugin_id!r}"):
                     self._check_not_private(thing, plugin)
                     self._loaded.discovered.append(plugin)
+        for cls in self._undecorated:
+            if not cls.__subclasses__():
+                message = f"the class {cls.__qualname__} has tools but no decorator. Put @plugin(id=...) on it."
+                self._loaded.warnings.append(Problem(f"module {cls.__module__}", message))
         return self._loaded
 
     def _check_not_private(self, thing: Any, plugin: PluginDescriptor) -> None:

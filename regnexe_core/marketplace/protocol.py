@@ -15,7 +15,7 @@ class Problem:
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.source}: {self.reason}"
+        return self.reason if self.reason.startswith(self.source) else f"{self.source}: {self.reason}"
 
 
 @runtime_checkable

@@ -17,7 +17,7 @@ def with_arguments(skill: CapabilityDescriptor, task: str) -> str:
     """Plain replacement, since half of all skills hold braces."""
     text, words = skill.system_prompt, task.split()
     # `$1` is also shell and money, so it is a placeholder only where the file says that it takes arguments.
-    takes_positions = "argument-hint" in skill.extras
+    takes_positions = "argument-hint" in skill.extras or skill.extras.get("kind") == "command"
     first = 0 if re.search(r"\$0(?![\w.,])", text) else 1  # Older files count from one.
 
     def value(match: re.Match[str]) -> str:

@@ -23,13 +23,6 @@ from regnexe_core.plugins.tools import Tool
 MANIFEST_NAMES = ("plugin.yaml", "plugin.yml")
 
 
-def is_native(folder: Path) -> bool:
-    try:
-        return bool(_named(folder, *MANIFEST_NAMES))
-    except PluginError:
-        return False
-
-
 def load_native(folder: Path, discovery: Discovery, *, named: bool) -> Loaded:
     """All of the folder or nothing. A fault raises if the folder was `named`, and is otherwise a problem."""
     loaded = Loaded()
@@ -112,6 +105,10 @@ def _script_tools(folder: Path, loaded: Loaded) -> Iterator[Tool]:
 
 
 def _documents(folder: Path, id: str, discovery: Discovery, loaded: Loaded) -> Iterator[CapabilityDescriptor]:
+    strays = [each for home in ("skills", "subagents") for each in _inside(folder, home) if each.suffix == ".md"]
+    for path in [*_named(folder, "agents", "commands"), *(each for each in strays if each.stem.lower() != "readme")]:
+        message = "this is not read beside a plugin.yaml. Use skills/NAME/SKILL.md or subagents/NAME/AGENT.md."
+        loaded.warnings.append(Problem(str(path), message))
     for home, file, read in (("skills", "skill.md", read_skill), ("subagents", "agent.md", read_agent)):
         for each in _inside(folder, home):
             for path in _named(each, file):

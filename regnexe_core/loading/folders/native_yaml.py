@@ -176,6 +176,11 @@ def _parameter(written: Any, subject: str) -> tuple[dict[str, Any], bool]:
             raise PluginError(f"{subject} of type {name!r}. Give one of: {', '.join(_JSON_TYPES)}.")
         if schema["type"] == "boolean" and schema.get("default") is not None:
             schema["default"] = _flag(schema["default"], f"{subject} with default")
+    for key in schema.keys() - {"required", "default", "description", "type"}:
+        if advice := did_you_mean(str(key), ["required", "default", "description"]):
+            raise PluginError(f"{subject} with the unknown key {key!r}.{advice}")
+    if schema.get("type") in ("integer", "number") and isinstance(schema.get("default"), str):
+        raise PluginError(f"{subject} with the default {schema['default']!r}. Give a number, without quotes.")
     optional = "default" in schema
     if isinstance(schema.get("required"), list):  # Of an object's own properties.
         return schema, not optional

@@ -216,3 +216,17 @@ def test_a_start_runs_once_under_calls_at_once_and_its_failure_is_that_plugins_a
     transcript = run(with_plugins(Flaky, pay), [first, together(call("flaky.work"), call("flaky.work")), "Done."])
     assert ["no database" in error for error in transcript.errors] == [True, True]
     assert (transcript.results, len(starts)) == (["paid 1", "worked", "worked"], 2)
+
+
+class Misspelt(Middleware):
+    async def on_tool_call(self, step, proceed): ...
+
+
+class Blocking(Middleware):
+    def on_tool(self, step, proceed): ...
+
+
+@pytest.mark.parametrize("middleware", [Misspelt(), Blocking(), Policy, pay])
+def test_middleware_that_could_not_work_is_refused_at_build(middleware):
+    with pytest.raises(PluginError, match="The middleware"):
+        with_tools(pay).with_middleware(middleware).build()
