@@ -2,14 +2,16 @@
 
 import asyncio
 import itertools
+import re
 import threading
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import Self
 
-from regnexe_core.errors import SessionError
+from regnexe_core.errors import RegnexeError, SessionError
 from regnexe_core.journal.store import Claim, SessionInfo, SessionKey
 
 KEPT_SESSIONS = 1000
@@ -32,6 +34,12 @@ class MemoryStore:
         self._waiters: dict[SessionKey, set[Future[None]]] = {}
         self._tokens = itertools.count()
         self._lock = threading.RLock()
+
+    @classmethod
+    def from_url(cls, url: str) -> Self:
+        if not (match := re.fullmatch(r"memory(?::(?://)?)?(?:\?keep=([0-9]{1,18}))?", url, re.IGNORECASE)):
+            raise RegnexeError(f"The store {url!r} is not understood. Write 'memory', or 'memory://?keep=5000'.")
+        return cls(int(match[1] or KEPT_SESSIONS))
 
     async def read(self, key: SessionKey, start: int = 0) -> list[str]:
         with self._lock:
@@ -56,6 +64,8 @@ class MemoryStore:
                 raise SessionError(f"The lease on session {key.session_id!r} was lost.")
             if len(self._records(key)) != position:
                 return False
+            if not records:
+                return True
             journal = self._journals.get(key) or self._journals.setdefault(key, _Journal())
             journal.records += records
             journal.updated_at = time.time()
@@ -105,14 +115,16 @@ class MemoryStore:
             if len(self._expendable) > self._keep:
                 del self._journals[self._expendable.popitem(last=False)[0]]
 
-    async def sessions(self, app_id: str | None = None, user_id: str | None = None) -> list[SessionInfo]:
+    async def sessions(
+        self, app_id: str | None = None, user_id: str | None = None, *, limit: int | None = None
+    ) -> list[SessionInfo]:
         with self._lock:
             found = [
                 SessionInfo(*key, journal.updated_at)
                 for key, journal in self._journals.items()
                 if app_id in (None, key.app_id) and user_id in (None, key.user_id)
             ]
-        return sorted(found, key=lambda each: -each.updated_at)
+        return sorted(found, key=lambda each: -each.updated_at)[:limit]
 
     async def delete(self, key: SessionKey) -> bool:
         with self._lock:

@@ -65,8 +65,10 @@ class Store(Protocol):
     async def release(self, claim: Claim, *, expendable: bool = False) -> None:
         """`expendable` says that the session is finished and that we made up its id: a bounded store may drop it."""
 
-    async def sessions(self, app_id: str | None = None, user_id: str | None = None) -> list[SessionInfo]:
-        """The latest first."""
+    async def sessions(
+        self, app_id: str | None = None, user_id: str | None = None, *, limit: int | None = None
+    ) -> list[SessionInfo]:
+        """The most recently written first, and at most `limit` of them."""
 
     async def delete(self, key: SessionKey) -> bool:
         """Remove a journal, and return whether there was one."""
