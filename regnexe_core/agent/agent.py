@@ -9,8 +9,9 @@ from typing import Any, Self
 
 from regnexe_core.agent.blocking import BackgroundLoop
 from regnexe_core.agent.session import Session
-from regnexe_core.errors import PluginError, ToolError
-from regnexe_core.journal.store import SessionKey
+from regnexe_core.errors import PluginError, SessionError, ToolError
+from regnexe_core.journal.export import parse_export, restore
+from regnexe_core.journal.store import SessionInfo, SessionKey
 from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.plugins.context import ToolContext
 from regnexe_core.plugins.descriptors import CapabilityType
@@ -46,6 +47,34 @@ class RegnexeAgent:
     ) -> Session:
         """A new session or, given its `session_id`, one that exists."""
         return Session(self._host, self._background, app_id, user_id, session_id)
+
+    def restore_session(self, exported: str, *, app_id: str | None = None, user_id: str | None = None) -> Session:
+        """Open what `Session.serialize` wrote, under the identity in it. It never replaces a session that is here.
+
+        Give `app_id` and `user_id` when the text comes from a user: it is refused if it is someone else's.
+        """
+        return self._background.run(self.arestore_session(exported, app_id=app_id, user_id=user_id))
+
+    async def arestore_session(
+        self, exported: str, *, app_id: str | None = None, user_id: str | None = None
+    ) -> Session:
+        key, records = parse_export(exported)
+        if app_id not in (None, key.app_id) or user_id not in (None, key.user_id):
+            raise SessionError("This session belongs to another user or app.")
+        session = self.create_session(*key)
+        await restore(self._host.store, key, records)
+        return session
+
+    def sessions(
+        self, app_id: str | None = "default", user_id: str | None = "default", limit: int | None = None
+    ) -> list[SessionInfo]:
+        """The latest first. None stands for any app or any user."""
+        return self._background.run(self.asessions(app_id, user_id, limit))
+
+    async def asessions(
+        self, app_id: str | None = "default", user_id: str | None = "default", limit: int | None = None
+    ) -> list[SessionInfo]:
+        return await self._host.store.sessions(app_id, user_id, limit=limit)
 
     def invoke(
         self,

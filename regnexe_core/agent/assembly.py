@@ -31,7 +31,15 @@ from regnexe_core.runtime.limits import Limits
 from regnexe_core.runtime.middleware import Middleware, checked
 
 logger = logging.getLogger("regnexe")
-STORES: dict[str, Callable[[str], Store]] = {"memory": lambda url: MemoryStore()}
+
+
+def _sqlite(url: str) -> Store:
+    from regnexe_core.journal.sqlite import SQLiteStore
+
+    return SQLiteStore.from_url(url)
+
+
+STORES: dict[str, Callable[[str], Store]] = {"memory": MemoryStore.from_url, "sqlite": _sqlite}
 RANKERS = {"words": WordRanker}
 
 
@@ -64,6 +72,7 @@ def assemble(wishes: Wishes) -> RegnexeAgent:
         model=models.get,
         system_prompt=_system_prompt(wishes),
         limits=limits_of(wishes, settings),
+        history=wishes.history,
         rules=rules,
         listeners=tuple(wishes.listeners),
         middleware=cache(

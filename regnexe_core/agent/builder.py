@@ -1,10 +1,11 @@
 """The builder. Its methods only take notes, so their order does not matter; `build` does the work."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from regnexe_core.agent.agent import RegnexeAgent
 from regnexe_core.agent.assembly import assemble
@@ -15,6 +16,7 @@ from regnexe_core.models.model import Model
 from regnexe_core.plugins.places import caller_place
 from regnexe_core.plugins.scanner import describe, describe_agent
 from regnexe_core.runtime.events import Listener
+from regnexe_core.runtime.history import History
 from regnexe_core.runtime.middleware import Middleware
 
 
@@ -112,6 +114,7 @@ class RegnexeAgentBuilder:
         return self
 
     def with_store(self, store: Store | str) -> Self:
+        """A store, or "memory", "sqlite:///relative.db" or "sqlite:////absolute.db"."""
         self._wishes.store = store
         return self
 
@@ -123,6 +126,29 @@ class RegnexeAgentBuilder:
     def with_limits(self, **limits: Unpack[LimitOptions]) -> Self:
         """Limits on each goal, with all the runs below it. None lifts one."""
         self._wishes.limits.update(limits)
+        return self
+
+    def with_history(
+        self,
+        mode: Literal["summary", "window"] = "summary",
+        *,
+        max_tokens: int | None = None,
+        max_messages: int | None = None,
+        max_result_chars: int = History.max_result_chars,
+    ) -> Self:
+        """What becomes of older turns when a conversation outgrows the model's window, or the sizes given here."""
+        self._wishes.history = replace(
+            self._wishes.history,
+            mode=mode,
+            max_tokens=max_tokens,
+            max_messages=max_messages,
+            max_result_chars=max_result_chars,
+        )
+        return self
+
+    def with_memory(self, runs: int = 5) -> Self:
+        """Give each new session notes on so many of the same user's latest completed runs."""
+        self._wishes.history = replace(self._wishes.history, remembered_runs=max(runs, 0))
         return self
 
     def with_event_listener(self, *listeners: Listener) -> Self:

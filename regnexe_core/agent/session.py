@@ -7,14 +7,16 @@ from typing import Any
 
 from regnexe_core.agent.blocking import BackgroundLoop
 from regnexe_core.errors import RegnexeError, SessionError
+from regnexe_core.journal.export import export
 from regnexe_core.journal.journal import Journal
+from regnexe_core.journal.state import Run
 from regnexe_core.journal.store import SessionKey
 from regnexe_core.runtime.approvals import Approval, Decision, approval_of
 from regnexe_core.runtime.driver import Driver
-from regnexe_core.runtime.events import Event
+from regnexe_core.runtime.events import Event, events_of
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.output import Output, output_of
-from regnexe_core.runtime.result import AgentResult
+from regnexe_core.runtime.result import AgentResult, result_of
 
 MAX_ID_LENGTH = 512
 
@@ -76,9 +78,45 @@ class Session:
         return self._background.run(self.apending())
 
     async def apending(self) -> list[Approval]:
+        root = await self._root()
+        return [approval_of(call) for call in root.goal.waiting.values()] if root else []
+
+    def result(self) -> AgentResult | None:
+        """That of the latest goal. None if there is none, or if its run is under way or has crashed."""
+        return self._background.run(self.aresult())
+
+    async def aresult(self) -> AgentResult | None:
+        root = await self._root()
+        return result_of(root, self.session_id, self._host.output_of(root)) if root and root.status else None
+
+    async def _root(self) -> Run | None:
         journal = Journal(self._host.store, self._key)
         await journal.refresh()
-        return [approval_of(call) for call in journal.state.root.goal.waiting.values()] if journal.state.root else []
+        return journal.state.root
+
+    def events(self) -> list[Event]:
+        """All that the journal has recorded. Deltas and progress are not recorded."""
+        return self._background.run(self.aevents())
+
+    async def aevents(self) -> list[Event]:
+        journal, events = Journal(self._host.store, self._key), list[Event]()
+        journal.on_read = lambda record: events.extend(events_of(record, journal.state, self.session_id))
+        await journal.refresh()
+        return events
+
+    def serialize(self) -> str:
+        """JSON text for `restore_session`, in this process or another, on any store."""
+        return self._background.run(self.aserialize())
+
+    async def aserialize(self) -> str:
+        return export(self._key, await self._host.store.read(self._key))
+
+    def delete(self) -> bool:
+        """Remove the journal, unless the session is running. Returns whether there was one."""
+        return self._background.run(self.adelete())
+
+    async def adelete(self) -> bool:
+        return await Driver(self._host, self._key).delete()
 
     def cancel(self) -> bool:
         """End the run, wherever it is driven, and drop its approvals. Returns whether there was one to end."""

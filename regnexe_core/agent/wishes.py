@@ -10,6 +10,7 @@ from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.models.model import Model
 from regnexe_core.plugins.descriptors import PluginDescriptor
 from regnexe_core.runtime.events import Listener
+from regnexe_core.runtime.history import History
 from regnexe_core.runtime.middleware import Middleware
 
 
@@ -42,6 +43,7 @@ class Wishes:
     store: Store | str | None = None
     rules: dict[str, bool] = field(default_factory=dict)
     limits: LimitOptions = field(default_factory=LimitOptions)
+    history: History = field(default_factory=History)
     listeners: list[Listener] = field(default_factory=list)
     middleware: list[Middleware] = field(default_factory=list)
     hooks: list[object] = field(default_factory=list)

@@ -1,22 +1,28 @@
 """Folds one record into the state, in time that does not depend on the length of the history."""
 
+from regnexe_core.journal.conversation import Conversation
 from regnexe_core.journal.records import (
     AnswerRefused,
     ApprovalRequested,
     CallFinished,
     CallStarted,
     ChildStarted,
+    Compacted,
     Decided,
     Delegated,
     GoalSet,
     ModelReplied,
     ModelRequested,
+    Overflowed,
     Record,
     RunFinished,
     RunResumed,
 )
-from regnexe_core.journal.state import Call, Conversation, Goal, Run, SessionState
+from regnexe_core.journal.state import Call, Goal, Run, SessionState
 from regnexe_core.models.messages import Message, ToolResult
+from regnexe_core.models.names import wire_name
+
+READ_RESULT = "regnexe.read_result"
 
 
 def fold(state: SessionState, record: Record) -> None:
@@ -43,7 +49,16 @@ def fold(state: SessionState, record: Record) -> None:
             run = state.runs[record.run]
             run.answer = None
             run.refusals += 1
-            run.conversation.messages.append(Message.of("user", record.text))
+            run.conversation.add(Message.of("user", record.text))
+        case Overflowed():
+            run = state.runs[record.run]
+            run.asking, run.conversation.overflowed = False, True
+        case Compacted():
+            run = state.runs[record.run]
+            run.asking = False
+            run.conversation.compact(record.cut, record.summary)
+            for above in run.lineage():
+                above.usage += record.usage
         case ApprovalRequested():
             call = state.approvals[record.approval] = state.calls[record.call]
             call.approval, call.decision, call.started, call.arguments = record, None, False, record.arguments
@@ -66,7 +81,7 @@ def fold(state: SessionState, record: Record) -> None:
             run.status, run.text, run.refusals = None, "", 0
             if not (run.calls or run.answer) and run.conversation.messages[-1].role == "assistant":
                 # Its answer was cut off or refused, and some vendors take no history that ends in their own turn.
-                run.conversation.messages.append(Message.of("user", "That answer could not be used. Answer again."))
+                run.conversation.add(Message.of("user", "That answer could not be used. Answer again."))
 
 
 def _keep_time(root: Run | None, record: Record) -> None:
@@ -83,14 +98,15 @@ def _goal_set(state: SessionState, record: GoalSet) -> None:
         _close_calls(state.root)
     run = state.runs[record.run] = Run(record.run, Goal(record, record.at), state.conversation)
     state.roots.append(run)
-    run.conversation.messages.append(Message.of("user", record.task))
+    run.conversation.set_task(record.task)
 
 
 def _child_started(state: SessionState, record: ChildStarted) -> None:
     call = state.calls[record.call]
     assert call.delegated
     child = call.delegated.children[len(call.children)]
-    conversation = Conversation([Message.of("user", record.task)], dict.fromkeys(child.found))
+    conversation = Conversation(found=dict.fromkeys(child.found))
+    conversation.set_task(record.task)
     state.runs[record.run] = Run(record.run, call.run.goal, conversation, call, child, (*call.run.path, child.name))
     call.children.append(state.runs[record.run])
 
@@ -99,7 +115,7 @@ def _model_replied(state: SessionState, record: ModelReplied) -> None:
     run, reply = state.runs[record.run], record.reply
     run.asking = False
     run.replies += 1
-    run.conversation.messages.append(reply.message)
+    run.conversation.add(reply.message, counted=reply.usage.total_tokens if reply.usage.input_tokens else 0)
     for above in run.lineage():
         above.usage += reply.usage
     for number, (request, capability_id) in enumerate(zip(reply.tool_calls, record.capability_ids, strict=True), 1):
@@ -124,17 +140,36 @@ def _call_started(call: Call, record: CallStarted) -> None:
 def _close_calls(run: Run) -> None:
     """Give every call of the last reply a result, since vendors refuse a history in which one has none."""
     if run.calls:
-        run.conversation.messages.append(Message("tool", tuple(map(_result, run.calls))))
+        run.conversation.add(Message("tool", tuple(map(_result, run.calls))))
         for call in run.calls:
             run.conversation.found.update(dict.fromkeys(call.result.found if call.result else ()))
+            if _is_oversized(call):
+                run.conversation.found[READ_RESULT] = None
         run.calls = []
 
 
 def _result(call: Call) -> ToolResult:
     if call.result:
-        return ToolResult(call.request.id, call.result.text, call.result.is_error)
+        return ToolResult(
+            call.request.id, page(call, 0) if _is_oversized(call) else call.result.text, call.result.is_error
+        )
     if (call.attempts and not call.repeatable) or any(child.effects for child in call.children):
         text = "This call was interrupted while it ran. It may have taken effect: check before you repeat it."
     else:
         text = "This call was interrupted, and has no result."
     return ToolResult(call.request.id, text, is_error=True)
+
+
+def _is_oversized(call: Call) -> bool:
+    limit = call.run.goal.record.max_result_chars
+    return bool(limit and call.result and not call.result.whole and len(call.result.text) > limit)
+
+
+def page(call: Call, offset: int) -> str:
+    """As much of a result, from `offset` on, as the model sees at a time."""
+    text = call.result.text if call.result else ""
+    end = offset + (call.run.goal.record.max_result_chars or len(text))
+    if end >= len(text):
+        return text[offset:]
+    more = f'Call {wire_name(READ_RESULT)} with id "{call.id}" and offset {end} for more.'
+    return f"{text[offset:end]}\n[Characters {offset} to {end} of {len(text)}. {more}]"

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 from pydantic import TypeAdapter
 
 from regnexe_core.errors import SessionError
-from regnexe_core.models.messages import Json, Reply
+from regnexe_core.models.messages import Json, Reply, Usage
 
 FORMAT = 1
 Status = Literal["completed", "interrupted", "cancelled", "limit", "error"]
@@ -45,6 +45,10 @@ class GoalSet(_Record):
     named: bool
     """Whether the user chose the session's id."""
     output_schema: Json | None = None
+    max_result_chars: int | None = None
+    """The model sees so much of a result at a time."""
+    memory: str = ""
+    """Notes on the user's earlier sessions."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,24 @@ class AnswerRefused(_Record):
 
     run: str
     text: str
+
+
+@dataclass(frozen=True)
+class Overflowed(_Record):
+    """The model refused the conversation as too long, in these words."""
+
+    run: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Compacted(_Record):
+    """From here on the model sees `summary`, which may be empty, in place of the first `cut` messages."""
+
+    run: str
+    cut: int
+    summary: str = ""
+    usage: Usage = field(default_factory=Usage)
 
 
 @dataclass(frozen=True)
@@ -115,6 +137,8 @@ class CallFinished(_Record):
     is_error: bool = False
     found: tuple[str, ...] = ()
     """Capabilities that are offered from here on."""
+    whole: bool = False
+    """Never shortened for the model."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +160,8 @@ Record = (
     | ModelRequested
     | ModelReplied
     | AnswerRefused
+    | Overflowed
+    | Compacted
     | ApprovalRequested
     | Decided
     | CallStarted

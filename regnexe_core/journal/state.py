@@ -4,17 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
 
+from regnexe_core.journal.conversation import Conversation
 from regnexe_core.journal.records import ApprovalRequested, CallFinished, Child, Decided, Delegated, GoalSet, Status
-from regnexe_core.models.messages import Json, Message, Reply, ToolCall, Usage
-
-
-@dataclass(eq=False)
-class Conversation:
-    """The root runs of a session share one. Each child run has its own."""
-
-    messages: list[Message] = field(default_factory=list)
-    found: dict[str, None] = field(default_factory=dict)
-    """The ids that calls have brought into the offer, in order."""
+from regnexe_core.models.messages import Json, Reply, ToolCall, Usage
 
 
 @dataclass(eq=False)

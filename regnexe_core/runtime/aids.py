@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Self
 
+from pydantic import NonNegativeInt
+
 from regnexe_core.errors import ToolError
+from regnexe_core.journal.fold import page
 from regnexe_core.journal.state import Run
 from regnexe_core.plugins.decorators import agent_tool, plugin
 from regnexe_core.plugins.descriptors import CapabilityDescriptor
@@ -18,7 +21,7 @@ READ_SKILL_FILE = "regnexe.read_skill_file"
 
 
 class Found(str):
-    """A result that also brings capabilities into the offer. To middleware it is the text."""
+    """A result that is never shortened, and may bring capabilities into the offer. To middleware it is the text."""
 
     ids: tuple[str, ...]
 
@@ -34,6 +37,13 @@ class Aids:
 
     def __init__(self, work: Work, run: Run) -> None:
         self._work, self._run = work, run
+
+    @agent_tool("Read on in a result that was shortened.", read_only=True)
+    async def read_result(self, id: str, offset: NonNegativeInt) -> Found:
+        call = self._work.journal.state.calls.get(id)
+        if call is None or call.result is None or call.run.conversation is not self._run.conversation:
+            raise ToolError(f"There is no result {id!r} in this conversation.")
+        return Found(page(call, offset) or f"The result has only {len(call.result.text)} characters.")
 
     @agent_tool("Read a file that comes with a skill.", read_only=True)
     async def read_skill_file(self, skill: str, path: str) -> str:

@@ -54,7 +54,9 @@ async def _outcome(work: Work, call: Call) -> Record | None:
         value = await through(layers, partial(_execute, work, call, capability), step)
         if isinstance(value, ChildRuns):
             return to_children(work.host, call, value)
-        return CallFinished(call.id, result_text(value), found=value.ids if isinstance(value, Found) else ())
+        if isinstance(value, Found):
+            return CallFinished(call.id, str(value), found=value.ids, whole=True)
+        return CallFinished(call.id, result_text(value))
     except _Leave as leave:
         if leave.fault:
             raise leave.fault from None

@@ -19,6 +19,7 @@ from regnexe_core.runtime.events import Emitter, Listener, events_of, run_event
 from regnexe_core.runtime.executor import stop_uninstalled
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.loop import run_loop
+from regnexe_core.runtime.memory import recall
 from regnexe_core.runtime.output import Output
 from regnexe_core.runtime.result import AgentResult, result_of
 from regnexe_core.runtime.steps import Steps
@@ -43,11 +44,15 @@ class Driver:
 
         def set_goal() -> list[Record]:
             self._check_free_for_goal()
-            first = self._state.roots[0].goal.record.named if self._state.roots else named
-            run = str(len(self._state.roots) + 1)
-            return [GoalSet(run, goal, os.urandom(16).hex(), first, output.schema if output else None)]
+            run, schema = str(len(self._state.roots) + 1), output.schema if output else None
+            return [GoalSet(run, goal, os.urandom(16).hex(), named, schema, history.max_result_chars, memory)]
 
+        history, memory = self._host.history, ""
         async with self._lease() as claim:
+            if root := self._state.root:
+                named, memory = root.goal.record.named, root.goal.record.memory
+            elif history.remembered_runs:
+                memory = await recall(self._host.store, self._key, history.remembered_runs)
             self._listen()
             steps = await self._drive(set_goal, claim, output)
         return await self._finish(self._state.roots[-1], steps)
@@ -81,6 +86,10 @@ class Driver:
         async with self._lease(patient=bool(decisions)) as claim:
             steps = await self._drive(carry_on, claim, output, root)
         return await self._finish(root or self._state.roots[-1], steps)
+
+    async def delete(self) -> bool:
+        async with self._lease(read=False):
+            return await self._host.store.delete(self._key)
 
     async def cancel(self) -> bool:
         await self._journal.refresh()
@@ -123,7 +132,7 @@ class Driver:
                     wake.set()
 
     @asynccontextmanager
-    async def _lease(self, *, patient: bool = False) -> AsyncIterator[Claim]:
+    async def _lease(self, *, patient: bool = False, read: bool = True) -> AsyncIterator[Claim]:
         give_up = time.monotonic() + HANDOVER_SECONDS
         while (claim := await self._host.store.claim(self._key)) is None:
             await self._journal.refresh()
@@ -132,7 +141,8 @@ class Driver:
                 raise SessionError(f"{self._name} is running already. Wait for its result, or cancel() it.")
             await asyncio.sleep(POLL_SECONDS)
         try:
-            await self._journal.refresh()
+            if read:
+                await self._journal.refresh()
             yield claim
         finally:
             await self._release(claim)

@@ -67,6 +67,11 @@ def events_of(record: records.Record, state: SessionState, session_id: str) -> I
             yield of_run("model_replied", record.run, state.runs[record.run].replies, **data)
         case records.AnswerRefused():
             yield of_run("answer_refused", record.run, reason=record.text)
+        case records.Overflowed():
+            yield of_run("model_retried", record.run, state.runs[record.run].replies + 1, reason=record.text)
+        case records.Compacted():
+            request = state.runs[record.run].replies + 1
+            yield of_run("history_compacted", record.run, request, summary=record.summary, usage=record.usage)
         case records.ApprovalRequested():
             call = state.calls[record.call]
             yield of_call("approval_requested", call, approval=approval_of(call))

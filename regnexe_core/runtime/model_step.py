@@ -6,14 +6,15 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from regnexe_core.errors import ModelError, ModelSetupError, PluginError, RegnexeError
-from regnexe_core.journal.records import ModelReplied, ModelRequested, RunFinished
+from regnexe_core.errors import ContextTooLongError, ModelError, ModelSetupError, PluginError, RegnexeError
+from regnexe_core.journal.records import Compacted, ModelReplied, ModelRequested, Overflowed, Record, RunFinished
 from regnexe_core.journal.state import Run
 from regnexe_core.models.messages import Reply, ToolSpec
 from regnexe_core.models.model import DeltaType, Model, ModelRequest
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, code_of, plugin_of
 from regnexe_core.runtime.aids import aids_of
 from regnexe_core.runtime.events import run_event
+from regnexe_core.runtime.history import boundaries, cut_to_fit, summary_request
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.middleware import ModelStep, through
 from regnexe_core.runtime.planner import model_step
@@ -22,34 +23,71 @@ from regnexe_core.runtime.scope import agent_of, scope_of
 from regnexe_core.runtime.work import Work
 
 logger = logging.getLogger("regnexe")
+MAX_SUMMARY_RETRIES = 12
 Offer = dict[str, CapabilityDescriptor]
 
 
 async def ask_model(work: Work, run: Run) -> RegnexeError | None:
-    """Record the reply or the failure. A failure is also returned, and a fault of set-up is raised."""
-    host, step = work.host, model_step(run)
+    """Record the reply or the failure. A failure is also returned, and a fault of set-up is raised.
+
+    Where the conversation is too long, the step compacts it instead, and the planner lists the step again.
+    """
+    host, step, messages = work.host, model_step(run), run.conversation.messages
 
     def still_open() -> bool:
-        return run.status is None and model_step(run) == step
+        return run.status is None and model_step(run) == step and run.conversation.messages is messages
 
+    outcome: Record
     try:
         model = _model_of(host, run)
+        cut = host.history.cut(run.conversation, model.context_window)
+        if cut and host.history.mode == "window":
+            await work.write(Compacted(run.id, cut), when=still_open)
+            return None
         if not run.asking:
             requested = ModelRequested(run.id, model.name)
             if not await work.write(requested, when=lambda: still_open() and not host.limits.spent(work.root)):
                 return None
-        offer = named([*scope_of(host.marketplace, run), *aids_of(run).values()])
-        reply = await _complete(work, run, model, _request(work, run, offer))
+        outcome = await (_summarise(work, run, model, cut) if cut else _reply(work, run, model))
     except ModelSetupError as error:
         await work.write(RunFinished(work.root.id, "error", str(error)))
         raise
     except ModelError as error:
         await work.write(RunFinished(run.id, "error", str(error)), when=still_open)
         return error
+    await work.write(outcome, when=still_open)
+    return None
+
+
+async def _reply(work: Work, run: Run, model: Model) -> ModelReplied | Overflowed:
+    offer = named([*scope_of(work.host.marketplace, run), *aids_of(run).values()])
+    try:
+        reply = await _complete(work, run, model, _request(work, run, offer))
+    except ContextTooLongError as error:
+        if cut_to_fit(run.conversation, None, forced=True) is None:
+            raise
+        return Overflowed(run.id, str(error))
     # A name that was not offered is kept as the id that it spells. Whether the run may call that is checked later.
     ids = [offer[c.name].capability_id if c.name in offer else c.name.replace("__", ".") for c in reply.tool_calls]
-    await work.write(ModelReplied(run.id, reply, tuple(ids)), when=still_open)
-    return None
+    return ModelReplied(run.id, reply, tuple(ids))
+
+
+async def _summarise(work: Work, run: Run, model: Model, cut: int) -> Compacted:
+    """If even the transcript is too long, take less of it and, once that is one group of messages, clip it."""
+    max_chars, retries = None, 0
+    while True:
+        request = summary_request(run.conversation.messages[:cut], max_chars)
+        try:
+            reply = await _complete(work, run, model, ModelRequest(request))
+        except ContextTooLongError:
+            if (retries := retries + 1) > MAX_SUMMARY_RETRIES:
+                raise
+            if earlier := [each for each in boundaries(run.conversation) if each < cut]:
+                cut = earlier[(len(earlier) - 1) // 2]
+            else:
+                max_chars = len(request[-1].text) // 2
+        else:
+            return Compacted(run.id, cut, reply.text.strip() or run.conversation.summary, reply.usage)
 
 
 def _model_of(host: Host, run: Run) -> Model:

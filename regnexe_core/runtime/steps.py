@@ -1,7 +1,6 @@
 """The two operations of the loop, on one open journal."""
 
 import asyncio
-import json
 
 from regnexe_core.errors import RegnexeError
 from regnexe_core.journal.journal import Journal
@@ -20,8 +19,7 @@ from regnexe_core.runtime.work import Work
 class Steps:
     def __init__(self, host: Host, journal: Journal, emitter: Emitter, root: Run, output: Output | None = None) -> None:
         self._host, self._journal, self._emitter, self._root = host, journal, emitter, root
-        schema = root.goal.record.output_schema
-        self.output = None if schema is None else output or host.outputs.get(json.dumps(schema)) or Output(schema)
+        self.output = host.output_of(root, output)
         self.failure: RegnexeError | None = None
         """Why the root run's model failed, if it did so in this process."""
 

@@ -1,0 +1,30 @@
+"""What a new session is told of the same user's earlier ones."""
+
+from contextlib import suppress
+
+from regnexe_core.errors import SessionError
+from regnexe_core.journal.journal import Journal
+from regnexe_core.journal.store import SessionKey, Store
+
+MAX_GOAL_CHARS, MAX_ANSWER_CHARS = 500, 1000
+
+
+async def recall(store: Store, key: SessionKey, runs: int) -> str:
+    """The goals and answers of the latest completed runs, shortened. It costs no model request."""
+    notes: list[str] = []
+    for info in await store.sessions(key.app_id, key.user_id, limit=2 * runs):
+        journal = Journal(store, key._replace(session_id=info.session_id))
+        with suppress(SessionError):  # A damaged session must not keep its user from starting others.
+            await journal.refresh()
+        notes += [
+            f"- Asked: {_short(root.goal.record.task, MAX_GOAL_CHARS)}\n  Answered: {_short(root.text, MAX_ANSWER_CHARS)}"
+            for root in reversed(journal.state.roots)
+            if root.status == "completed"
+        ]
+        if len(notes) >= runs:
+            break
+    return "\n".join(reversed(notes[:runs]))
+
+
+def _short(text: str, limit: int) -> str:
+    return " ".join(text[:limit].split()) + (" [...]" if len(text) > limit else "")
