@@ -95,6 +95,7 @@ def _keep_time(root: Run | None, record: Record) -> None:
 
 def _goal_set(state: SessionState, record: GoalSet) -> None:
     if state.root:
+        state.root.status = state.root.status or "cancelled"  # It crashed, and the user has moved on.
         _close_calls(state.root)
     run = state.runs[record.run] = Run(record.run, Goal(record, record.at), state.conversation)
     state.roots.append(run)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -49,9 +50,13 @@ async def _outcome(work: Work, call: Call) -> Record | None:
         return CallFinished(call.id, call.decision.text)
     try:
         capability = _admit(work, call)
-        step = ToolStep(capability, call.arguments, work.journal.key, call.run.path)
         layers = [each.on_tool for each in work.host.middleware()]
-        value = await through(layers, partial(_execute, work, call, capability), step)
+        step = ToolStep(
+            capability, deepcopy(call.arguments) if layers else call.arguments, work.journal.key, call.run.path
+        )
+        # Once a person has decided, or an earlier attempt has started, nothing can change what runs.
+        settled = call.arguments if call.decision or call.attempts else None
+        value = await through(layers, partial(_execute, work, call, capability, settled), step)
         if isinstance(value, ChildRuns):
             return to_children(work.host, call, value)
         if isinstance(value, Found):
@@ -85,11 +90,12 @@ def _admit(work: Work, call: Call) -> CapabilityDescriptor:
     return capability
 
 
-async def _execute(work: Work, call: Call, capability: CapabilityDescriptor, step: ToolStep) -> Any:
+async def _execute(
+    work: Work, call: Call, capability: CapabilityDescriptor, settled: Json | None, step: ToolStep
+) -> Any:
     if call.in_doubt:
         raise ToolError("This call has run already, and is neither read_only nor idempotent.")
-    # Once a person has decided, nothing can change what runs.
-    arguments = call.arguments if call.decision else step.arguments
+    arguments = step.arguments if settled is None else settled
     if capability.type is not CapabilityType.MCP_TOOL:
         outcome = await to_agent(work.host, call, capability, task_of(arguments))
         await _start(work, call, arguments, repeatable=True, needs_approval=lambda: False)

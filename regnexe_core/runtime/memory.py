@@ -17,7 +17,8 @@ async def recall(store: Store, key: SessionKey, runs: int) -> str:
         with suppress(SessionError):  # A damaged session must not keep its user from starting others.
             await journal.refresh()
         notes += [
-            f"- Asked: {_short(root.goal.record.task, MAX_GOAL_CHARS)}\n  Answered: {_short(root.text, MAX_ANSWER_CHARS)}"
+            f"- Asked: {_short(root.goal.record.task, MAX_GOAL_CHARS)}\n"
+            f"  Answered: {_short(root.text, MAX_ANSWER_CHARS)}"
             for root in reversed(journal.state.roots)
             if root.status == "completed"
         ]
