@@ -1,0 +1,194 @@
+"""What every store must do, as tests that need pytest but none of its plugins."""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from regnexe_core.errors import SessionError
+from regnexe_core.journal.store import Claim, SessionKey, Store
+
+_PATIENCE_SECONDS = 60
+_ODD_TEXTS = ("", "a", "A", "a ", "a\0", "a\0b", "\ud83d", "\ud83d\ude00", "😀", "é", "e\u0301", "%", "'", "1", "01")
+
+
+def _test(body: Callable[[Any, Store, SessionKey], Awaitable[None]]) -> Callable[[Any, Store], None]:
+    """Gives the test a loop, and an app of its own, so that the store need not be empty."""
+
+    async def run(self: Any, store: Store) -> None:
+        try:
+            await asyncio.wait_for(body(self, store, SessionKey(os.urandom(8).hex(), "ann", "s")), _PATIENCE_SECONDS)
+        finally:
+            await store.aclose()
+
+    def test(self: Any, store: Store) -> None:
+        asyncio.run(run(self, store))
+
+    return test
+
+
+async def _claim(store: Store, key: SessionKey, step: str = "") -> Claim:
+    claim = await store.claim(key, step)
+    assert claim, f"Step {step!r} of {key} should be free."
+    return claim
+
+
+async def _until_free(store: Store, key: SessionKey) -> None:
+    while not (claim := await store.claim(key)):
+        await asyncio.sleep(0.01)
+    await store.release(claim)
+
+
+async def _count_to(total: int, store: Store, key: SessionKey) -> int:
+    """Races others to append each number in turn, and returns how often it won."""
+    won = 0
+    while (length := len(await store.read(key))) < total:
+        won += await store.append(key, length, [str(length)], durable=False)
+    return won
+
+
+class StoreContract:
+    """Subclass this as `Test...`, with a pytest fixture named `store`."""
+
+    @_test
+    async def test_records_are_read_in_order_from_any_position(self, store: Store, key: SessionKey) -> None:
+        records = [f'{{"n": {number}, "text":"\\u0000"}}' for number in range(30)] + ["x" * 2_000_000]
+        assert await store.read(key) == []
+        assert await store.append(key, 0, records[:12])
+        assert await store.append(key, 12, records[12:], durable=False)
+        for start in (0, 11, 31, 99):
+            assert await store.read(key, start) == records[start:]
+
+    @_test
+    async def test_append_at_the_wrong_position_adds_nothing(self, store: Store, key: SessionKey) -> None:
+        assert not await store.append(key, 1, ["early"])
+        assert await store.sessions(key.app_id) == []
+        assert await store.append(key, 0, ["a", "b"])
+        for position in (0, 1, 3):
+            assert not await store.append(key, position, ["x", "y", "z"])
+        assert await store.read(key) == ["a", "b"]
+
+    @_test
+    async def test_one_of_racing_appends_wins_whole(self, store: Store, key: SessionKey) -> None:
+        won = await asyncio.gather(*(store.append(key, 0, [str(number)] * 2) for number in range(20)))
+        assert sum(won) == 1
+        assert await store.read(key) == [str(won.index(True))] * 2
+
+    @_test
+    async def test_event_loops_in_several_threads_share_it(self, store: Store, key: SessionKey) -> None:
+        won = await asyncio.gather(*(asyncio.to_thread(asyncio.run, _count_to(30, store, key)) for _ in range(4)))
+        assert sum(won) == 30
+        assert await store.read(key) == [str(number) for number in range(30)]
+
+    @_test
+    async def test_key_parts_are_any_text_and_never_run_together(self, store: Store, key: SessionKey) -> None:
+        parts = {("", text, "") for text in _ODD_TEXTS} | {("", "", text) for text in _ODD_TEXTS}
+        parts |= {(text, "", "") for text in _ODD_TEXTS} | {("", os.urandom(5000).hex(), "")}
+        parts |= {each for mark in ":/\0" for each in [("", f"a{mark}b", "c"), ("", "a", f"b{mark}c")]}
+        keys = [SessionKey(key.app_id + app, user, session) for app, user, session in parts]
+        claims = [await _claim(store, each) for each in keys]
+        for each, claim in zip(keys, claims, strict=True):
+            assert await store.append(each, 0, [ascii(each)], claim=claim, durable=False)
+            await store.release(claim)
+        for each in keys:
+            assert await store.read(each) == [ascii(each)]
+            listed = {(info.app_id, info.user_id, info.session_id) for info in await store.sessions(*each[:2])}
+            assert listed == {other for other in keys if other[:2] == each[:2]}
+
+    @_test
+    async def test_wait_returns_after_an_append(self, store: Store, key: SessionKey) -> None:
+        abandoned, *waiters = (asyncio.create_task(store.wait(key, 0)) for _ in range(4))
+        await asyncio.sleep(0.02)
+        abandoned.cancel()
+        assert await store.append(key, 0, ["a"])
+        await asyncio.gather(*waiters, store.wait(key, 0))
+
+    @_test
+    async def test_claim_of_the_whole_session_excludes_all_others(self, store: Store, key: SessionKey) -> None:
+        (whole,) = filter(None, await asyncio.gather(*(store.claim(key) for _ in range(10))))
+        assert await store.claim(key, "step") is None
+        await store.release(whole)
+        await store.release(await _claim(store, key, "step"))
+
+    @_test
+    async def test_claim_of_a_step_excludes_that_step_and_the_whole(self, store: Store, key: SessionKey) -> None:
+        for claim in [await _claim(store, key, "1"), await _claim(store, key, "2")]:
+            assert await store.claim(key, claim.step) is None
+            assert await store.claim(key) is None
+            await store.release(claim)
+        await store.release(await _claim(store, key))
+
+    @_test
+    async def test_former_holder_can_neither_write_nor_release(self, store: Store, key: SessionKey) -> None:
+        former = await _claim(store, key)
+        await store.release(former)
+        present = await _claim(store, key)
+        await store.release(former)
+        (outcome,) = await asyncio.gather(store.append(key, 0, ["late"], claim=former), return_exceptions=True)
+        assert isinstance(outcome, SessionError)
+        assert await store.append(key, 0, ["holder"], claim=present)
+        assert await store.append(key, 1, ["a decision needs no claim"])
+        await store.release(present)
+
+    @_test
+    async def test_cancelled_claim_is_not_leaked(self, store: Store, key: SessionKey) -> None:
+        for delay in (0, 0, 0.0001, 0.001, 0.003, 0.01):
+            task = asyncio.create_task(store.claim(key))
+            await asyncio.sleep(0)
+            time.sleep(delay)  # Lets the store get ahead of the task that waits for it.
+            task.cancel()
+            (outcome,) = await asyncio.gather(task, return_exceptions=True)
+            if isinstance(outcome, Claim):
+                await store.release(outcome)
+            await _until_free(store, key)
+
+    @_test
+    async def test_cancelled_release_still_ends_the_claim(self, store: Store, key: SessionKey) -> None:
+        task = asyncio.create_task(store.release(await _claim(store, key)))
+        await asyncio.sleep(0)
+        task.cancel()
+        await _until_free(store, key)
+
+    @_test
+    async def test_sessions_are_filtered_limited_and_latest_first(self, store: Store, key: SessionKey) -> None:
+        app, ann, bob = key.app_id, f"ann{key.app_id}", f"bob{key.app_id}"
+        for user, session, position in [(ann, "1", 0), (ann, "2", 0), (bob, "3", 0), (ann, "1", 1)]:
+            assert await store.append(SessionKey(app, user, session), position, ["a"])
+            await asyncio.sleep(0.02)
+        await store.release(await _claim(store, key))
+
+        async def ids(*filters: str | None, limit: int | None = None) -> str:
+            return "".join(info.session_id for info in await store.sessions(*filters, limit=limit))
+
+        assert [await ids(app), await ids(app, ann), await ids(None, bob), await ids(app, "")] == ["132", "12", "3", ""]
+        assert [await ids(app, limit=2), await ids(app, bob, limit=1), await ids(limit=0)] == ["13", "3", ""]
+        assert abs((await store.sessions(app))[0].updated_at - time.time()) < 600
+
+    @_test
+    async def test_delete_removes_one_journal_and_frees_its_key(self, store: Store, key: SessionKey) -> None:
+        other = key._replace(user_id="bob")
+        assert await store.append(other, 0, ["kept"])
+        assert await store.append(key, 0, ["a", "b"])
+        assert [await store.delete(key), await store.delete(key)] == [True, False]
+        assert [info.user_id for info in await store.sessions(key.app_id)] == ["bob"]
+        assert not await store.append(key, 2, ["c"])
+        assert await store.append(key, 0, ["new"])
+        assert [await store.read(key), await store.read(other)] == [["new"], ["kept"]]
+
+    @_test
+    async def test_it_works_again_after_closing(self, store: Store, key: SessionKey) -> None:
+        assert await store.append(key, 0, ["a"])
+        await store.aclose()
+        await store.aclose()
+        assert await store.append(key, 1, ["b"])
+        assert await store.read(key) == ["a", "b"]
+
+    @_test
+    async def test_five_hundred_sessions_run_at_once(self, store: Store, key: SessionKey) -> None:
+        keys = [key._replace(session_id=str(number)) for number in range(500)]
+        claims = await asyncio.gather(*(_claim(store, each) for each in keys))
+        waiters = asyncio.gather(*(store.wait(each, 0) for each in keys))
+        assert all(await asyncio.gather(*(store.append(claim.key, 0, ["a"], claim=claim) for claim in claims)))
+        await asyncio.gather(waiters, *map(store.release, claims))
+        assert len(await store.sessions(key.app_id)) == 500
