@@ -1,4 +1,4 @@
-"""The `regnexe` command. Each subcommand is a module of this package, named in `COMMANDS`."""
+"""The `regnexe` command. Each subcommand is a module of this package, named in `COMMANDS` or `GROUPS`."""
 
 import atexit
 import logging
@@ -9,12 +9,12 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from regnexe_core.cli import output
+from regnexe_core.cli import approvals, output, sessions
 from regnexe_core.cli.call import call
 from regnexe_core.cli.check import check
 from regnexe_core.cli.listing import list_capabilities
 from regnexe_core.cli.new import new
-from regnexe_core.cli.options import Command, with_shared_options
+from regnexe_core.cli.options import Command, group, with_shared_options
 from regnexe_core.cli.run import run
 from regnexe_core.cli.show import show
 from regnexe_core.errors import RegnexeError
@@ -27,6 +27,10 @@ COMMANDS: dict[str, Command] = {
     "call": with_shared_options(call),
     "check": with_shared_options(check),
     "new": new,
+}
+GROUPS = {
+    "sessions": group("List, show, export, import, delete, cancel and resume sessions.", sessions.COMMANDS),
+    "approvals": group("List the calls that wait for a decision, and approve or reject them.", approvals.COMMANDS),
 }
 
 _GRACE_SECONDS = 1.0
@@ -66,9 +70,11 @@ def _application(asked: str) -> typer.Typer:
     )
     application.callback()(_regnexe)
     # Finding the other commands imports every hook module, which a built-in command should not wait for.
-    added = {} if asked in (*COMMANDS, "--version") else _added_commands()
+    added = {} if asked in (*COMMANDS, *GROUPS, "--version") else _added_commands()
     for name, command in (COMMANDS | added).items():
         application.command(name)(command)
+    for name, commands in GROUPS.items():
+        application.add_typer(commands, name=name)
     return application
 
 
@@ -76,7 +82,7 @@ def _added_commands() -> dict[str, Command]:
     """Those that hooks add. Each is tried alone, since typer fails as a whole on a function that it cannot read."""
     commands = {}
     for name, command in Hooks().gather("regnexe_commands").items():
-        if name in COMMANDS:
+        if name in COMMANDS or name in GROUPS:
             continue
         trial = typer.Typer(add_completion=False)
         try:

@@ -1,14 +1,15 @@
-"""The options that every command takes, and the agent that they describe."""
+"""The options that commands share, and the agent that they describe."""
 
 import inspect
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
-from regnexe_core import RegnexeAgentBuilder
-from regnexe_core.agent.settings import load_settings
+from regnexe_core import RegnexeAgentBuilder, RegnexeError, Session
+from regnexe_core.agent.settings import data_folder, load_settings
 from regnexe_core.cli import output
 from regnexe_core.cli.sources import add_sources
 from regnexe_core.marketplace.protocol import Problem
@@ -29,7 +30,7 @@ class Options:
     ] = None
     store: Annotated[
         str | None,
-        typer.Option("--store", metavar="URL", envvar="REGNEXE_STORE", help="Where sessions are kept."),
+        typer.Option("--store", metavar="URL", help="Where sessions are kept. Default: REGNEXE_STORE, or SQLite."),
     ] = None
     session: Annotated[
         str | None,
@@ -44,27 +45,85 @@ class Options:
         """
         output.reserve_stdout()
         builder = RegnexeAgentBuilder().with_entry_points()
-        settings = load_settings()
-        if sources := [*settings.load, *(self.plugins or ())]:
+        if sources := [*load_settings().load, *(self.plugins or ())]:
             add_sources(builder, sources, problems)
         if self.model is not None:
             builder.with_model(self.model)
-        if store := self.store or settings.store:
-            builder.with_store(store)
+        if self.store:
+            builder.with_store(self.store)
         return builder
 
 
-def with_shared_options(command: Command) -> Command:
-    """A command whose first parameter takes the `Options`, as typer should see it: with a parameter for each field."""
-    shared = inspect.signature(Options).parameters
-    _, *own = inspect.signature(command).parameters.values()
-    parameters = [*own, *shared.values()]
+@dataclass(frozen=True, kw_only=True)
+class SessionOptions(Options):
+    user: Annotated[
+        str | None, typer.Option("--user", metavar="ID", envvar="REGNEXE_USER", help="The session's user.")
+    ] = None
+    app: Annotated[str | None, typer.Option("--app", metavar="ID", envvar="REGNEXE_APP", help="The session's app.")] = (
+        None
+    )
 
-    def invoke(**values: Any) -> None:
-        options = Options(**{name: values.pop(name) for name in shared})
-        command(options, **values)
+    @property
+    def owner(self) -> tuple[str, str]:
+        """The ids of the app and the user. An empty one stays so, to be refused: it is often an unset variable."""
+        return "default" if self.app is None else self.app, "default" if self.user is None else self.user
+
+    def store_url(self) -> str:
+        if url := self.store or load_settings().store:
+            return url
+        folder = data_folder().absolute()
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise RegnexeError(
+                f"Cannot keep sessions in {folder}: {error.strerror}. Set REGNEXE_HOME, or pass --store."
+            ) from None
+        return f"sqlite:///{folder / 'sessions.db'}"
+
+    def command(self, action: str, session: Session, *ids: str) -> str:
+        """What to type to act on `session` with these options. Those from variables and settings apply unsaid."""
+        flags = [("-p", each) for each in self.plugins or ()]
+        flags += [(flag, value) for flag, value in [("-m", self.model), ("--store", self.store)] if value]
+        owner = [("--app", session.app_id, self.app), ("--user", session.user_id, self.user)]
+        flags += [(flag, id) for flag, id, given in owner if given or id != "default"]
+        options = [word for flag in flags for word in flag]
+        words = [*options, "--", *ids] if any(id.startswith("-") for id in ids) else [*ids, *options]
+        return f"regnexe {action} {shlex.join(words)}".rstrip()
+
+
+def with_shared_options(command: Command) -> Command:
+    """A command whose first parameter takes `Options`, as typer should see it: with a parameter for each field."""
+    first, *own = inspect.signature(command).parameters.values()
+    shared = inspect.signature(first.annotation).parameters
+    context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    parameters = [*own, context, *shared.values()]
+
+    def invoke(context: typer.Context, **values: Any) -> None:
+        if context.invoked_subcommand:
+            context.obj = {name: value for name, value in values.items() if _was_typed(context, name)}
+            return
+        for name, earlier in (context.obj or {}).items():  # As in `regnexe sessions --user ann list`.
+            if name == "plugins":
+                values[name] = [*earlier, *(values[name] or ())]
+            elif not _was_typed(context, name):
+                values[name] = earlier
+        command(first.annotation(**{name: values.pop(name) for name in shared}), **values)
 
     invoke.__doc__ = command.__doc__
     invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return invoke
+
+
+def _was_typed(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
+
+
+def group(summary: str, commands: dict[str, Command]) -> typer.Typer:
+    """A command with subcommands. Bare, it is the one named "list"."""
+    application = typer.Typer(help=summary, rich_markup_mode=None)
+    application.callback(invoke_without_command=True)(with_shared_options(commands["list"]))
+    for name, command in commands.items():
+        application.command(name)(with_shared_options(command))
+    return application

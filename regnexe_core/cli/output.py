@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import TextIO
@@ -37,6 +37,17 @@ def result(text: str) -> None:
 
 def json_result(value: object) -> None:
     result(json.dumps(value, ensure_ascii=False, indent=2))
+
+
+def table(rows: Sequence[Sequence[str]]) -> None:
+    cells = [[line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    result("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+
+
+def line(text: str) -> str:
+    """All of `text` on one line, so that it cannot pass for a line of ours."""
+    return printable(text).replace("\r", "\\r").replace("\n", "\\n")
 
 
 def note(text: str) -> None:

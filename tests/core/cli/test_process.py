@@ -69,7 +69,7 @@ def test_a_tool_that_outlives_its_timeout_does_not_hang_the_exit(tools):
         assert succeeded(regnexe("run", "Go.", *options, env=server.env)) == "It took too long.\n"
 
 
-def test_ctrl_c_ends_a_run_whose_tool_is_blocked(tools):
+def test_ctrl_c_ends_a_run_whose_tool_is_blocked_and_leaves_the_session_usable(tools):
     options = tools("""
         @tool("Sleep.")
         def sleep() -> None:
@@ -86,6 +86,7 @@ def test_ctrl_c_ends_a_run_whose_tool_is_blocked(tools):
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         try:
+            session = process.stderr.readline().removeprefix("session: ").strip()
             assert process.stderr.readline() == "asleep\n"
             process.send_signal(signal.SIGINT)
             _, errors = process.communicate(timeout=60)
@@ -93,6 +94,10 @@ def test_ctrl_c_ends_a_run_whose_tool_is_blocked(tools):
             process.kill()
     assert process.returncode == 130
     assert "Traceback" not in errors
+    assert f"--session {session}" in errors
+    with ModelServer(["Awake."]) as server:
+        assert succeeded(regnexe("run", "Wake.", "--session", session, *options, env=server.env)) == "Awake.\n"
+    assert server.requests[0].texts("user")[0] == "Go."
 
 
 def test_help_names_the_commands_without_importing_rich_or_httpx():

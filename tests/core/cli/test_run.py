@@ -13,7 +13,7 @@ def test_the_answer_goes_to_stdout_and_nested_calls_to_stderr():
     script = [call("weather.travel_advisor", task="Oslo?"), call("weather.get_weather", city="Oslo"), "Go.", "Walk."]
     process, _ = run(script)
     assert succeeded(process) == "Walk.\n"
-    assert process.stderr.splitlines() == [
+    assert process.stderr.splitlines()[1:] == [
         '-> weather.travel_advisor {"task": "Oslo?"}',
         '  [weather.travel_advisor] -> weather.get_weather {"city": "Oslo"}',
         "  [weather.travel_advisor] <- weather.get_weather: Sunny in Oslo",
@@ -26,7 +26,7 @@ def test_json_gives_the_whole_result_and_quiet_hides_the_calls():
     result = json.loads(succeeded(process))
     assert (result["status"], result["final_text"], result["session_id"]) == ("completed", "Sunny.", "s1")
     assert result["usage"]["input_tokens"] == 20
-    assert process.stderr == ""
+    assert process.stderr == "session: s1\n"
 
 
 def test_the_model_flag_beats_the_variable():
