@@ -1,0 +1,254 @@
+"""One run that any process can carry on, two ways to crash it, and an audit of what then happened.
+
+For a store of your own, give its URL to `stop_at_every_write` and to `kill_repeatedly`.
+"""
+
+import asyncio
+import itertools
+import json
+import os
+import random
+import select
+import signal
+import time
+import traceback
+from collections import Counter
+from contextlib import suppress
+
+from regnexe_core import RegnexeAgentBuilder, SessionError, ToolContext, agent_subagent, agent_tool, plugin
+from regnexe_core.extend import SessionKey
+from regnexe_core.testing import ScriptedModel, call
+
+GOAL = "Settle"
+CALLS = {  # For each task, the calls of each reply. Then comes the answer.
+    GOAL: [["clerk A", "clerk B", "manager M", "charge shop"], ["refund shop"]],
+    "A": [["look_up A", "charge A"], ["refund A"]],
+    "B": [["reserve B"], ["refund B", "charge B"]],
+    "M": [["clerk C"]],
+    "C": [["refund C"]],
+}
+_CALLED = [step for turns in CALLS.values() for turn in turns for step in turn]
+TOOL_STEPS = [step for step in _CALLED if not step.startswith(("clerk", "manager"))]
+MODEL_STEPS = [f"ask {task} {number}" for task, turns in CALLS.items() for number in range(len(turns) + 1)]
+EFFECTS = [step for step in TOOL_STEPS if step.startswith(("charge", "refund"))]
+FAULTS = ("repeated effects", "lost steps", "unapproved effects", "changed idempotency keys")
+
+
+class Ledger:
+    """What really happened, in a file that outlives any process."""
+
+    def __init__(self, path):
+        self.path = path
+        path.touch()
+
+    def note(self, what, step, key=""):
+        with self.path.open("ab", buffering=0) as file:
+            file.write(json.dumps([what, step, key]).encode() + b"\n")
+
+    def entries(self):
+        return [json.loads(line) for line in self.path.read_text().splitlines()]
+
+    def steps(self, what):
+        return [step for kind, step, _ in self.entries() if kind == what]
+
+
+def audit(ledger):
+    """Counts for a run that has completed. Those named in `FAULTS` must be zero."""
+    counts, seen, keys = Counter(), set(), {}
+    for what, step, key in ledger.entries():
+        if what == "ran":
+            counts["repeated effects"] += step in EFFECTS and ("ran", step) in seen
+            counts["lost steps"] += ("finished", step) in seen
+            counts["unapproved effects"] += step.startswith("refund") and ("approved", step) not in seen
+            counts["changed idempotency keys"] += keys.setdefault(step, key) != key
+            counts["safe steps run again"] += step not in EFFECTS and ("ran", step) in seen
+        seen.add((what, step))
+    counts["lost steps"] += sum(("ran", step) not in seen for step in TOOL_STEPS + MODEL_STEPS)
+    counts["outcome_unknown approvals"] = len({key for what, _, key in ledger.entries() if what == "doubted"})
+    return counts
+
+
+@plugin("shop")
+class Shop:
+    def __init__(self, ledger, pause):
+        self.ledger, self.pause = ledger, pause
+
+    async def act(self, step, key=""):
+        await asyncio.sleep(self.pause)
+        self.ledger.note("ran", step, key)
+        await asyncio.sleep(self.pause)
+        return step
+
+    @agent_tool("Look up.", read_only=True)
+    async def look_up(self, task: str, ctx: ToolContext):
+        return await self.act(f"look_up {task}", ctx.idempotency_key)
+
+    @agent_tool("Reserve.", idempotent=True)
+    async def reserve(self, task: str, ctx: ToolContext):
+        return await self.act(f"reserve {task}", ctx.idempotency_key)
+
+    @agent_tool("Charge.")
+    async def charge(self, task: str, ctx: ToolContext):
+        return await self.act(f"charge {task}", ctx.idempotency_key)
+
+    @agent_tool("Refund.", requires_approval=True)
+    async def refund(self, task: str, ctx: ToolContext):
+        return await self.act(f"refund {task}", ctx.idempotency_key)
+
+    @agent_subagent(
+        id="clerk", description="Serve.", system_prompt="Serve.",
+        allowed_tools=["look_up", "reserve", "charge", "refund"],
+    )  # fmt: skip
+    class Clerk: ...
+
+    @agent_subagent(id="manager", description="Lead.", system_prompt="Lead.", allowed_tools=["clerk"])
+    class Manager: ...
+
+
+def shop_agent(store, ledger, pause=0):
+    shop = Shop(ledger, pause)
+
+    async def reply(request):
+        task = next(message.text for message in request.messages if message.role == "user")
+        number = sum(message.role == "assistant" for message in request.messages)
+        steps = [step.split() for step in [*CALLS[task], []][number]]
+        return [await shop.act(f"ask {task} {number}"), *(call(f"shop.{name}", task=of) for name, of in steps)]
+
+    def on_event(event):
+        if event.type == "model_replied" or (event.type == "tool_result" and event.data["text"] in TOOL_STEPS):
+            ledger.note("finished", event.data["text"])
+
+    builder = RegnexeAgentBuilder().with_plugin(shop).with_model(ScriptedModel(reply))
+    return builder.with_store(store).with_event_listener(on_event).build()
+
+
+def open_store(url):
+    return RegnexeAgentBuilder().with_store(url).build()._host.store
+
+
+def new_key():
+    return SessionKey("default", "ann", os.urandom(8).hex())
+
+
+async def carry_on(store, key, ledger, pause=0):
+    """Take the run from wherever it is to its end, as a careful person would."""
+    async with shop_agent(store, ledger, pause) as agent:
+        session = agent.create_session(*key)
+        result = await (session.aresume() if await store.read(key) else session.ainvoke(GOAL))
+        while result.status == "interrupted":
+            result = await session.aresume([_decide(approval, ledger) for approval in result.pending])
+    assert (result.status, result.final_text) == ("completed", "ask Settle 2"), result
+
+
+def _decide(approval, ledger):
+    step = f"{approval.capability_id.removeprefix('shop.')} {approval.arguments['task']}"
+    if approval.reason == "outcome_unknown":
+        assert step in EFFECTS, f"{step} is safe to repeat, and needs nobody's word"
+        ledger.note("doubted", step, approval.id)
+        if step in ledger.steps("ran"):
+            return approval.respond(step)
+    ledger.note("approved", step)
+    return approval.approve()
+
+
+async def note_survivors(store, key, ledger):
+    """Note the steps that the store has as finished, though no listener may have heard. Is the run under way?"""
+    records = [json.loads(text) for text in await store.read(key)]
+    for record in records:
+        if record["type"] == "ModelReplied":
+            ledger.note("finished", record["reply"]["parts"][0]["text"])
+        elif record["type"] == "CallFinished" and record["text"] in TOOL_STEPS:
+            ledger.note("finished", record["text"])
+    return bool(records) and (records[-1].get("run"), records[-1].get("status")) != ("1", "completed")
+
+
+class StoppingStore:
+    """Fails for good at the first write for which `when(number, records)` holds: just before it, or just after."""
+
+    def __init__(self, store, when, *, after=False):
+        self._store, self._when, self._after = store, when, after
+        self._numbers = itertools.count()
+        self.stopped = False
+
+    def __getattr__(self, name):
+        return getattr(self._store, name)
+
+    async def append(self, key, position, records, **options):
+        if not self.stopped:
+            if not self._when(next(self._numbers), records):
+                return await self._store.append(key, position, records, **options)
+            self.stopped = True
+            if self._after:
+                await self._store.append(key, position, records, **options)
+        raise SessionError("The store has stopped.")
+
+
+def stopping_at(store, *texts, after=False):
+    """Stops at the first record that has all these texts."""
+    return StoppingStore(store, lambda _, records: any(all(t in r for t in texts) for r in records), after=after)
+
+
+async def stop_at_every_write(url, folder, *, after):
+    """Stop one run at its first write, another at its second, and so on. Resume each, and sum their audits."""
+    store, counts = open_store(url), Counter()
+    try:
+        for stop in itertools.count():
+            key = new_key()
+            ledger = Ledger(folder / f"{key.session_id}.ledger")
+            stopping = StoppingStore(store, lambda number, _, stop=stop: number == stop, after=after)
+            with suppress(SessionError):
+                await carry_on(stopping, key, ledger)
+            if not stopping.stopped:
+                return counts
+            await note_survivors(store, key, ledger)
+            await carry_on(store, key, ledger)
+            counts.update(audit(ledger), stops=1)
+    finally:
+        await store.aclose()
+
+
+def kill_repeatedly(url, folder, kills, seed):
+    """SIGKILL the process that carries a run on, and the next, until the run ends; then another run. Sums audits.
+
+    Only kills that leave a run begun and unfinished count. This forks, so call it from a process without threads.
+    """
+    chance, counts = random.Random(seed), Counter()
+    asyncio.run(carry_on(open_store("memory"), new_key(), Ledger(folder / "warm-up.ledger")))
+    span = min(_in_child(url, new_key(), Ledger(folder / f"timing-{n}.ledger"), None)[1] for n in range(3))
+    while counts["kills"] < kills:
+        key, killed = new_key(), True
+        ledger = Ledger(folder / f"{key.session_id}.ledger")
+        while killed:
+            killed, _ = _in_child(url, key, ledger, chance.uniform(0, span) if counts["kills"] < kills else None)
+            if killed:
+                counts["kills"] += asyncio.run(_with_store(url, note_survivors, key, ledger))
+        counts.update(audit(ledger), runs=1)
+    return counts
+
+
+async def _with_store(url, function, *arguments):
+    store = open_store(url)
+    try:
+        return await function(store, *arguments)
+    finally:
+        await store.aclose()
+
+
+def _in_child(url, key, ledger, kill_after):
+    """Whether the child was killed, and how long it lived."""
+    ended, alive = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            asyncio.run(_with_store(url, carry_on, key, ledger, 0.001))
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+    began = time.monotonic()
+    os.close(alive)
+    if not select.select([ended], [], [], 60 if kill_after is None else kill_after)[0]:
+        os.kill(child, signal.SIGKILL)
+    os.close(ended)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert code == 0 or (code == -signal.SIGKILL and kill_after is not None), f"{key} failed or hung: exit {code}"
+    return code != 0, time.monotonic() - began
