@@ -64,8 +64,12 @@ def _apply(event: Event, run: Node, steps: dict[str | None, Node]) -> None:
             run.status, run.output, run.seconds = "unfinished", "", None
         case "run_finished":
             run.finish(event, data["result"].status, data["result"].error or data["result"].final_text)
+            for each in run.children:
+                if each.kind == "model" and each.status == "unfinished" and run.status == "error":
+                    each.finish(event, "error")
         case "model_requested":
-            step("model").started_at = event.time
+            model = step("model")  # A request that failed is made again under its id, perhaps of another model.
+            model.name, model.started_at, model.status, model.seconds = data["model"], event.time, "unfinished", None
         case "model_replied":
             step("model").finish(event, "completed", data["text"])
             step("model").count_tokens(event)

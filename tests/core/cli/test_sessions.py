@@ -91,6 +91,7 @@ def test_a_call_that_crashed_waits_for_a_person_and_can_be_cancelled(tools):
 def test_the_printed_command_resumes_after_an_error():
     with ModelServer([fail(), "Back."]) as server:
         failed = regnexe("run", "Go.", "--session=-odd id", env=server.env)
+        assert "  model scripted [error; " in succeeded(regnexe("sessions", "show", "--", "-odd id"))
         assert succeeded(regnexe(*printed(failed, "sessions resume"), env=server.env)) == "Back.\n"
 
 
