@@ -9,7 +9,7 @@ from regnexe_core.agent.agent import RegnexeAgent
 from regnexe_core.agent.channels import channels, discovery_of
 from regnexe_core.agent.config import Configs
 from regnexe_core.agent.provider import ModelProvider, Models
-from regnexe_core.agent.settings import Settings, load_settings
+from regnexe_core.agent.settings import Settings
 from regnexe_core.agent.threads import ToolThreads
 from regnexe_core.agent.wishes import LimitOptions, Wishes
 from regnexe_core.errors import ModelSetupError, PluginError, RegnexeError, did_you_mean
@@ -43,8 +43,7 @@ STORES: dict[str, Callable[[str], Store]] = {"memory": MemoryStore.from_url, "sq
 RANKERS = {"words": WordRanker}
 
 
-def assemble(wishes: Wishes) -> RegnexeAgent:
-    settings = load_settings()
+def assemble(wishes: Wishes, settings: Settings) -> RegnexeAgent:
     discovery = discovery_of(wishes, settings)
     hooks = Hooks(wishes.hooks, discovery.admits)
     models = models_of(wishes, settings, hooks)
@@ -106,7 +105,10 @@ def choose(kind: str, choice: str, built_in: dict[str, Any], hooks: Hooks) -> An
     name = choice.partition(":")[0].strip().lower()
     known = built_in if name in built_in else built_in | hooks.gather(f"regnexe_{kind}s")
     if name not in known:
-        raise RegnexeError(f"There is no {kind} {name!r}.{did_you_mean(name, known)} There are: {', '.join(known)}.")
+        advice = (
+            f" For a file write sqlite:///{choice}." if kind == "store" and "." in name else did_you_mean(name, known)
+        )
+        raise RegnexeError(f"There is no {kind} {name!r}.{advice} There are: {', '.join(known)}.")
     return known[name]
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, Unpack
 
 from regnexe_core.agent.agent import RegnexeAgent
 from regnexe_core.agent.assembly import assemble
+from regnexe_core.agent.settings import load_settings
 from regnexe_core.agent.wishes import LimitOptions, Wishes
 from regnexe_core.journal.store import Store
 from regnexe_core.marketplace.protocol import Marketplace
@@ -162,4 +163,4 @@ class RegnexeAgentBuilder:
 
     def build(self) -> RegnexeAgent:
         """Load and check everything. This needs no key, no model and no network."""
-        return assemble(self._wishes)
+        return assemble(self._wishes, load_settings())

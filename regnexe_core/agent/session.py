@@ -9,9 +9,8 @@ from regnexe_core.agent.blocking import BackgroundLoop
 from regnexe_core.errors import RegnexeError, SessionError
 from regnexe_core.journal.export import export
 from regnexe_core.journal.journal import Journal
-from regnexe_core.journal.state import Run
 from regnexe_core.journal.store import SessionKey
-from regnexe_core.runtime.approvals import Approval, Decision, approval_of
+from regnexe_core.runtime.approvals import Approval, Decision
 from regnexe_core.runtime.driver import Driver
 from regnexe_core.runtime.events import Event, events_of
 from regnexe_core.runtime.host import Host
@@ -78,21 +77,17 @@ class Session:
         return self._background.run(self.apending())
 
     async def apending(self) -> list[Approval]:
-        root = await self._root()
-        return [approval_of(call) for call in root.goal.waiting.values()] if root else []
+        return await Driver(self._host, self._key).pending()
 
     def result(self) -> AgentResult | None:
         """That of the latest goal. None if there is none, or if its run is under way or has crashed."""
         return self._background.run(self.aresult())
 
     async def aresult(self) -> AgentResult | None:
-        root = await self._root()
-        return result_of(root, self.session_id, self._host.output_of(root)) if root and root.status else None
-
-    async def _root(self) -> Run | None:
         journal = Journal(self._host.store, self._key)
         await journal.refresh()
-        return journal.state.root
+        root = journal.state.root
+        return result_of(root, self.session_id, self._host.output_of(root)) if root and root.status else None
 
     def events(self) -> list[Event]:
         """All that the journal has recorded. Deltas and progress are not recorded."""

@@ -56,6 +56,17 @@ def reject(
     carry_on(options, session, [each.reject(message) for each in approvals], quiet)
 
 
+def respond(
+    options: SessionOptions,
+    id: Annotated[str, typer.Argument(metavar="ID", help="An id that `regnexe approvals` prints.")],
+    result: Annotated[str, typer.Argument(metavar="RESULT", help="What the model gets as the call's result.")],
+    quiet: Quiet = False,
+) -> None:
+    """Answer a call without running it, and carry its run on."""
+    session, approvals = _find(options, [id])
+    carry_on(options, session, [approvals[0].respond(result)], quiet)
+
+
 def _find(options: SessionOptions, ids: list[str]) -> tuple[Session, list[Approval]]:
     """Decided approvals count too: a repeated command then gives the run's result, and never reaches a copy of it."""
     wanted = {id.strip().lower() for id in ids}
@@ -90,4 +101,4 @@ def _by_session(
                 warn_unreadable(session, error)
 
 
-COMMANDS: dict[str, Command] = {"list": list_approvals, "approve": approve, "reject": reject}
+COMMANDS: dict[str, Command] = {"list": list_approvals, "approve": approve, "reject": reject, "respond": respond}

@@ -89,7 +89,9 @@ def _report(result: AgentResult, *, as_json: bool) -> None:
     elif result.status == "completed":
         output.note("The model's answer is empty.")
     if result.status not in _EXIT_STATUS:
-        output.problem(result.error or f"the run ended as {result.status!r}")
+        output.problem(
+            result.error or "The run was cancelled, and nothing more of it runs. Give the session a new goal."
+        )
 
 
 def advise(options: SessionOptions, session: Session) -> None:
@@ -106,6 +108,10 @@ def advise(options: SessionOptions, session: Session) -> None:
     elif pending:
         ids = [each.id for each in pending]
         output.note(f"To approve:\n  {options.command('approvals approve', session, *ids)}")
+        for each in pending:
+            if each.reason == "outcome_unknown":
+                command = options.command("approvals respond", session, each.id, "RESULT")
+                output.note(f"Approving runs {each.id} again. If it did take effect, give its result:\n  {command}")
         output.note(f"To reject:\n  {options.command('approvals reject', session, *ids)}")
     else:
         heading = "To resume" if result else "The run has not ended. Unless it is at work elsewhere, resume it"

@@ -3,45 +3,20 @@
 import shlex
 from collections.abc import Iterator
 
-from regnexe_core import ModelProvider, RegnexeAgent, Session, SessionError, SimpleMarketplace
-from regnexe_core.agent.assembly import STORES, choose
-from regnexe_core.agent.channels import discovery_of
-from regnexe_core.agent.config import Configs
-from regnexe_core.agent.provider import Models
-from regnexe_core.agent.settings import load_settings
-from regnexe_core.agent.threads import ToolThreads
+from regnexe_core import RegnexeAgent, Session, SessionError
+from regnexe_core.agent.assembly import assemble
+from regnexe_core.agent.settings import Settings, load_settings
 from regnexe_core.agent.wishes import Wishes
 from regnexe_core.cli import output
 from regnexe_core.cli.options import SessionOptions
 from regnexe_core.errors import did_you_mean
-from regnexe_core.hooks import Hooks
-from regnexe_core.marketplace.activation import Activation
-from regnexe_core.runtime.approvals import Rules
-from regnexe_core.runtime.history import History
-from regnexe_core.runtime.host import Host
-from regnexe_core.runtime.limits import Limits
 
 
 def bare_agent(options: SessionOptions) -> RegnexeAgent:
     """Made without the builder, which would refuse settings that name plugins while none is loaded."""
     output.reserve_stdout()
-    settings, url, threads = load_settings(), options.store_url(), ToolThreads()
-    hooks = Hooks([], discovery_of(Wishes(), settings).admits)
-    store = choose("store", url, STORES, hooks)(url)
-    host = Host(
-        marketplace=SimpleMarketplace(),
-        activation=Activation(Configs({}, {}).fill, threads),
-        store=store,
-        model=Models(ModelProvider(), None).get,
-        system_prompt="",
-        limits=Limits(),
-        history=History(),
-        rules=Rules({}),
-        listeners=(),
-        middleware=tuple,
-        threads=threads,
-    )
-    return RegnexeAgent(host, [store.aclose])
+    settings = load_settings()
+    return assemble(Wishes(store=options.store_url()), Settings(allow=settings.allow, deny=settings.deny))
 
 
 def matching(agent: RegnexeAgent, options: SessionOptions) -> Iterator[tuple[Session, float]]:

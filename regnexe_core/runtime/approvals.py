@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from regnexe_core.errors import PluginError, did_you_mean
+from regnexe_core.errors import PluginError, ToolError, did_you_mean
 from regnexe_core.journal.records import ApprovalRequested, Decided, Reason
 from regnexe_core.journal.state import Call
 from regnexe_core.plugins.results import result_text
@@ -41,6 +41,8 @@ class Approval:
 
     def edit(self, arguments: Mapping[str, Any]) -> Decision:
         """Run it with these arguments in place of all the model's."""
+        if not isinstance(arguments, Mapping):
+            raise ToolError(f"edit() takes the arguments as a dict, not as {type(arguments).__name__}.")
         return Decision(Decided(self.id, "edit", arguments=json.loads(result_text(dict(arguments)))))
 
     def respond(self, result: Any) -> Decision:

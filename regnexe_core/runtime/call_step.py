@@ -18,6 +18,7 @@ from regnexe_core.runtime.aids import Aids, Found, aids_of
 from regnexe_core.runtime.approvals import ask_about
 from regnexe_core.runtime.delegation import task_of, to_agent, to_children
 from regnexe_core.runtime.executor import ToolTimeout, bound_tool, unexpected
+from regnexe_core.runtime.loop import to_the_end
 from regnexe_core.runtime.middleware import ToolStep, through
 from regnexe_core.runtime.prompt import named
 from regnexe_core.runtime.scope import find, scope_of
@@ -40,7 +41,7 @@ async def make_call(work: Work, call: Call) -> None:
         still_open = call in call.run.calls and not (call.result or call.waits or call.delegated)
         return [record] if record and wanted and still_open else []
 
-    await work.journal.write(decide, work.claim)
+    await to_the_end(work.journal.write(decide, work.claim))
 
 
 async def _outcome(work: Work, call: Call) -> Record | None:

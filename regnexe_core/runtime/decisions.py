@@ -27,7 +27,10 @@ async def record_decisions(host: Host, journal: Journal, decisions: Sequence[Dec
         for record in (each._record for each in decisions):
             if earlier := state.decisions.get(record.approval) or new.get(record.approval):
                 if replace(earlier, at=record.at) != record:
-                    raise SessionError(f"Approval {record.approval} was decided otherwise already: {earlier.verdict}.")
+                    raise SessionError(
+                        f"Approval {record.approval} was decided otherwise already ({earlier.verdict}), so "
+                        "none of these decisions was recorded."
+                    )
             elif _is_open(host, state, record):
                 new[record.approval] = record
         return list(new.values())
@@ -59,7 +62,7 @@ def _check_can_run(host: Host, call: Call, record: Decided) -> None:
             )
         except UnknownCapabilityError:
             raise PluginError(
-                f"This agent does not have {call.capability_id!r}. Load the plugins that the run began with, or reject."
+                f"This agent does not have {call.capability_id!r}. Load the plugins that the run began with, or cancel."
             ) from None
         except PluginError:  # Disabled on purpose: the model is told so.
             return

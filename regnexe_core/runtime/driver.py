@@ -13,18 +13,20 @@ from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.records import GoalSet, Record, RunFinished, RunResumed
 from regnexe_core.journal.state import Run
 from regnexe_core.journal.store import Claim, SessionKey
-from regnexe_core.runtime.approvals import Decision
+from regnexe_core.runtime.approvals import Approval, Decision, approval_of, ask_about
 from regnexe_core.runtime.decisions import record_decisions
 from regnexe_core.runtime.events import Emitter, Listener, events_of, run_event
 from regnexe_core.runtime.executor import stop_uninstalled
 from regnexe_core.runtime.host import Host
-from regnexe_core.runtime.loop import run_loop
+from regnexe_core.runtime.loop import run_loop, to_the_end
 from regnexe_core.runtime.memory import recall
 from regnexe_core.runtime.output import Output
 from regnexe_core.runtime.result import AgentResult, result_of
 from regnexe_core.runtime.steps import Steps
 
 POLL_SECONDS = 0.05
+GLANCE_SECONDS = 0.1
+"""How long `pending` may hold the lease of a crashed run."""
 HANDOVER_SECONDS = 5
 """How long a holder whose run has ended may take to give up its lease."""
 
@@ -76,6 +78,9 @@ class Driver:
         self._listen()
         root, is_new = await record_decisions(self._host, self._journal, decisions) if decisions else (None, True)
 
+        if root and root is not self._state.root:  # A later goal has replaced that run.
+            return await self._finish(root, Steps(self._host, self._journal, self._emitter, root, output))
+
         def carry_on() -> list[Record]:
             latest = self._state.roots[-1]
             failed = latest.status in ("error", "limit")
@@ -86,6 +91,22 @@ class Driver:
         async with self._lease(patient=bool(decisions)) as claim:
             steps = await self._drive(carry_on, claim, output, root)
         return await self._finish(root or self._state.roots[-1], steps)
+
+    async def pending(self) -> list[Approval]:
+        await self._journal.refresh()
+        # Only a free lease tells a call whose process has died from one that is still running.
+        if self._doubts() and (claim := await self._host.store.claim(self._key)):
+            try:
+                await self._journal.write(self._doubts, claim)
+            finally:
+                await self._release(claim)
+        return [approval_of(call) for call in self._state.root.goal.waiting.values()] if self._state.root else []
+
+    def _doubts(self) -> list[Record]:
+        if (root := self._state.root) is None or root.status:
+            return []
+        asked = [ask_about(call, call.arguments, "outcome_unknown") for call in root.effects if call.in_doubt]
+        return [RunResumed(root.id), *asked] if asked else []
 
     async def delete(self) -> bool:
         async with self._lease(read=False):
@@ -107,6 +128,7 @@ class Driver:
         self, opening: Callable[[], list[Record]], claim: Claim, output: Output | None, root: Run | None = None
     ) -> Steps:
         wake = asyncio.Event()
+        self._journal.on_read = lambda _: wake.set()
         watcher = asyncio.create_task(self._watch(wake))
         try:
             await self._journal.write(opening, claim)
@@ -115,12 +137,15 @@ class Driver:
             await run_loop(partial(steps.plan, claim), partial(steps.perform, claim=claim), wake)
             return steps
         except asyncio.CancelledError:
-            with suppress(SessionError):
-                await self._journal.refresh()
-                await self._journal.write(self._cancellation, claim)
+            await to_the_end(self._record_cancellation(claim))
             raise
         finally:
             watcher.cancel()
+
+    async def _record_cancellation(self, claim: Claim) -> None:
+        with suppress(SessionError):
+            await self._journal.refresh()
+            await self._journal.write(self._cancellation, claim)
 
     async def _watch(self, wake: asyncio.Event) -> None:
         """Wakes the loop for decisions and cancellations from elsewhere."""
@@ -128,16 +153,14 @@ class Driver:
             await asyncio.sleep(POLL_SECONDS)
             with suppress(SessionError):  # The loop's next write meets the same fault, and reports it.
                 await self._host.store.wait(self._key, self._journal.length)
-                if await self._journal.refresh():
-                    wake.set()
+                await self._journal.refresh()
 
     @asynccontextmanager
     async def _lease(self, *, patient: bool = False, read: bool = True) -> AsyncIterator[Claim]:
-        give_up = time.monotonic() + HANDOVER_SECONDS
+        began = time.monotonic()
         while (claim := await self._host.store.claim(self._key)) is None:
             await self._journal.refresh()
-            at_work = self._state.root and self._state.root.status is None
-            if not patient and (at_work or time.monotonic() > give_up):
+            if not patient and time.monotonic() - began >= self._patience():
                 raise SessionError(f"{self._name} is running already. Wait for its result, or cancel() it.")
             await asyncio.sleep(POLL_SECONDS)
         try:
@@ -146,6 +169,11 @@ class Driver:
             yield claim
         finally:
             await self._release(claim)
+
+    def _patience(self) -> float:
+        if self._state.root and self._state.root.status:
+            return HANDOVER_SECONDS
+        return GLANCE_SECONDS if self._state.root and self._state.root.effects else 0
 
     async def _release(self, claim: Claim) -> None:
         root = self._state.root

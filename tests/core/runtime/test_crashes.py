@@ -147,3 +147,12 @@ async def test_a_call_that_runs_again_has_the_arguments_of_its_first_attempt():
     await till.crash("CallFinished")
     await till.session().aresume()
     assert till.paid == [500, 500]
+
+
+async def test_a_call_that_crashed_is_pending_before_anyone_resumes():
+    till = Till()
+    await till.crash("CallFinished")
+    [approval] = await till.session().apending()
+    assert approval.reason == "outcome_unknown"
+    assert (await till.session().aresume(approval.respond("Paid."))).status == "completed"
+    assert len(till.paid) == 1
