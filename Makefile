@@ -2,7 +2,7 @@ PYTHON ?= python3
 GOAL ?= How many lines are in README.md?
 PYTEST_ARGS ?=
 
-TEST_EXTRAS := test,local
+TEST_EXTRAS := test,local,mcp
 SMALL_MODEL := local:HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL := $(or $(REGNEXE_MODEL),$(SMALL_MODEL))
 

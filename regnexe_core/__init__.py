@@ -23,7 +23,7 @@ from regnexe_core.models.vendors import Vendor
 from regnexe_core.plugins.context import ToolContext
 from regnexe_core.plugins.decorators import agent_skill, agent_subagent, agent_tool, plugin, tool
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType, PluginDescriptor
-from regnexe_core.plugins.results import ChildRun, ChildRuns
+from regnexe_core.plugins.results import ChildRun, ChildRuns, DirectCall
 from regnexe_core.plugins.tools import Tool
 from regnexe_core.runtime.approvals import Approval, Decision
 from regnexe_core.runtime.events import Event
@@ -39,6 +39,7 @@ __all__ = [
     "ConsoleEventListener",
     "ContextTooLongError",
     "Decision",
+    "DirectCall",
     "Event",
     "LLMModel",
     "Marketplace",

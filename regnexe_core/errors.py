@@ -3,6 +3,7 @@
 RegnexeError
     PluginError           a mistake in a plugin, or in how plugins are put together
     ToolError             a tool failed; the message is written for the model
+        OutcomeUnknown    and it may have had its effect
     SessionError          a session is busy, waits for approval, or cannot be read or written
     ModelError            a model failed; the message carries the vendor's words
         ModelSetupError   no model, no key or an unknown vendor: raised, where the others end a run as "error"
@@ -24,6 +25,10 @@ class PluginError(RegnexeError):
 
 class ToolError(RegnexeError):
     """Raise this in a tool to tell the model what went wrong."""
+
+
+class OutcomeUnknown(ToolError):
+    """A tool cannot tell whether its effect happened. Unless it is safe to repeat, a person is asked."""
 
 
 class SessionError(RegnexeError):

@@ -1,21 +1,26 @@
 """The names that extension authors import: for models, stores, rankers, middleware and hooks."""
 
-from regnexe_core.hooks import Loader, hookimpl
+from regnexe_core.errors import OutcomeUnknown
+from regnexe_core.hooks import CommandOptions, Loader, hookimpl
 from regnexe_core.journal.store import Claim, SessionInfo, SessionKey, Store
 from regnexe_core.marketplace.protocol import Ranker
 from regnexe_core.models.messages import Message, Reasoning, Reply, Text, ToolCall, ToolResult, ToolSpec, Usage
 from regnexe_core.models.model import Model, ModelRequest
-from regnexe_core.models.vendors import VendorSpec
+from regnexe_core.models.vendors import VendorSpec, environment_without_keys
+from regnexe_core.plugins.descriptors import plugin_of
+from regnexe_core.plugins.tools import ToolSource
 from regnexe_core.runtime.middleware import Middleware, ModelStep, ToolStep
 
 __all__ = [
     "Claim",
+    "CommandOptions",
     "Loader",
     "Message",
     "Middleware",
     "Model",
     "ModelRequest",
     "ModelStep",
+    "OutcomeUnknown",
     "Ranker",
     "Reasoning",
     "Reply",
@@ -25,9 +30,12 @@ __all__ = [
     "Text",
     "ToolCall",
     "ToolResult",
+    "ToolSource",
     "ToolSpec",
     "ToolStep",
     "Usage",
     "VendorSpec",
+    "environment_without_keys",
     "hookimpl",
+    "plugin_of",
 ]

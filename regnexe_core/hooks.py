@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from threading import RLock
-from typing import Any
+from typing import Any, Protocol, TextIO
 
 import pluggy
 
@@ -24,6 +24,26 @@ _hookspec = pluggy.HookspecMarker("regnexe")
 
 Loader = Callable[[Path], Iterable[Any] | None]
 """Gives the plugins in a folder, as classes, instances or descriptors, or None if the folder is not of its kind."""
+
+
+class CommandOptions(Protocol):
+    """Annotate a command's first parameter with this, and it takes the options that all our commands share."""
+
+    @property
+    def model(self) -> str | None:
+        """From -m or the settings."""
+
+    @property
+    def json(self) -> bool: ...
+
+    def builder(self) -> Any:
+        """A `RegnexeAgentBuilder` with the plugins, the model and any --store. From here on `print` goes to stderr."""
+
+    def store_url(self) -> str:
+        """From --store or the settings, or else SQLite in the data folder."""
+
+    def stdout(self) -> TextIO:
+        """The real standard output."""
 
 
 class Specifications:

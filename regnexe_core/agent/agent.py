@@ -14,14 +14,15 @@ from regnexe_core.journal.export import parse_export, restore
 from regnexe_core.journal.store import SessionInfo, SessionKey
 from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.plugins.context import ToolContext
-from regnexe_core.plugins.descriptors import CapabilityType
-from regnexe_core.plugins.results import ChildRuns, result_text
+from regnexe_core.plugins.descriptors import CapabilityType, plugin_of
+from regnexe_core.plugins.results import ChildRuns, DirectCall, result_text
 from regnexe_core.runtime.approvals import Approval, Decision
 from regnexe_core.runtime.events import Event
 from regnexe_core.runtime.executor import bound_tool, stop_uninstalled
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.middleware import ToolStep, through
 from regnexe_core.runtime.result import AgentResult
+from regnexe_core.runtime.scope import public
 
 Decisions = Decision | Iterable[Decision]
 
@@ -41,6 +42,13 @@ class RegnexeAgent:
     @property
     def marketplace(self) -> Marketplace:
         return self._host.marketplace
+
+    def connect(self) -> None:
+        """Ask MCP servers and their like for their tools now. Otherwise the first run or call does."""
+        self._background.run(self.aconnect())
+
+    async def aconnect(self) -> None:
+        await self._host.connections.connect()
 
     def create_session(
         self, app_id: str = "default", user_id: str = "default", session_id: str | None = None
@@ -78,7 +86,7 @@ class RegnexeAgent:
 
     def invoke(
         self,
-        goal: str,
+        goal: str | DirectCall,
         app_id: str = "default",
         user_id: str = "default",
         session_id: str | None = None,
@@ -89,7 +97,7 @@ class RegnexeAgent:
 
     async def ainvoke(
         self,
-        goal: str,
+        goal: str | DirectCall,
         app_id: str = "default",
         user_id: str = "default",
         session_id: str | None = None,
@@ -99,7 +107,7 @@ class RegnexeAgent:
 
     def astream(
         self,
-        goal: str,
+        goal: str | DirectCall,
         app_id: str = "default",
         user_id: str = "default",
         session_id: str | None = None,
@@ -163,10 +171,12 @@ class RegnexeAgent:
         user_id: str = "default",
         session_id: str = "",
     ) -> Any:
+        if not (known := public(self.marketplace, capability_id)) or plugin_of(known).connects:
+            await self.aconnect()
         try:
             capability = self.marketplace.resolve(capability_id)
         except PluginError as error:
-            raise ToolError(str(error)) from None
+            raise ToolError(self._host.connections.why_down(capability_id) or str(error)) from None
         if capability.type is not CapabilityType.MCP_TOOL:
             raise ToolError(f"{capability_id!r} is no tool: it needs a model. Give the agent a goal instead.")
         key = SessionKey(app_id, user_id, session_id)

@@ -26,6 +26,7 @@ from regnexe_core.marketplace.words import WordRanker
 from regnexe_core.models.model import Model
 from regnexe_core.plugins.descriptors import PluginDescriptor, all_ids, code_of, plugin_of
 from regnexe_core.runtime.approvals import Rules
+from regnexe_core.runtime.connections import Connections
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.limits import Limits
 from regnexe_core.runtime.middleware import Middleware, checked
@@ -50,7 +51,7 @@ def assemble(wishes: Wishes, settings: Settings) -> RegnexeAgent:
     configs, rules = Configs(wishes.configs, settings.plugins), Rules(settings.interrupt_on | wishes.rules)
     marketplace = _marketplace(wishes, settings, hooks)
 
-    loaded = _load(load for _, load in channels(wishes, discovery, hooks))
+    loaded = _load(load for _, load in channels(wishes, settings, discovery, hooks))
     for plugin in loaded.named:
         check_set_up(plugin, configs, models)
     for plugin in loaded.discovered:
@@ -64,9 +65,11 @@ def assemble(wishes: Wishes, settings: Settings) -> RegnexeAgent:
     choice = wishes.store or settings.store or "memory"
     store = choice if not isinstance(choice, str) else choose("store", choice, STORES, hooks)(choice)
     threads = ToolThreads()
+    activation = Activation(configs.fill, threads)
     host = Host(
         marketplace=marketplace,
-        activation=Activation(configs.fill, threads),
+        activation=activation,
+        connections=Connections(marketplace, activation, rules, _connecting(loaded)),
         store=store,
         model=models.get,
         system_prompt=_system_prompt(wishes),
@@ -143,8 +146,13 @@ def check_mentions(marketplace: Marketplace, loaded: Loaded, configs: Configs, r
         f"There is config for {id!r}, but no such plugin.{did_you_mean(id, known)}"
         for id in sorted(configs.from_code.keys() - set(known))
     ]
-    if mistakes := mistakes + rules.unmatched(id for plugin in plugins for id in all_ids(plugin)):
+    connecting = [plugin.plugin_id for plugin in _connecting(loaded)]
+    if mistakes := mistakes + rules.unmatched((id for plugin in plugins for id in all_ids(plugin)), connecting):
         raise PluginError("\n".join(mistakes))
+
+
+def _connecting(loaded: Loaded) -> list[PluginDescriptor]:
+    return [plugin for plugin in (*loaded.named, *loaded.discovered) if plugin.connects]
 
 
 def limits_of(wishes: Wishes, settings: Settings) -> Limits:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from regnexe_core.agent.settings import Settings, cache_folder
+from regnexe_core.agent.settings import FILE, Settings, cache_folder
 from regnexe_core.agent.wishes import Wishes
 from regnexe_core.hooks import Hooks
 from regnexe_core.loading.discovery import Discovery
@@ -25,12 +25,14 @@ def discovery_of(wishes: Wishes, settings: Settings, *, cached: bool = True) -> 
     )
 
 
-def channels(wishes: Wishes, discovery: Discovery, hooks: Hooks) -> Iterator[tuple[str, Callable[[], Loaded]]]:
+def channels(
+    wishes: Wishes, settings: Settings, discovery: Discovery, hooks: Hooks
+) -> Iterator[tuple[str, Callable[[], Loaded]]]:
     """Each with a label. Their order settles clashes, so it does not follow the order of the builder's calls."""
     for scan in wishes.plugins:
         yield "code", partial(_from_code, scan)
     # A channel's module is imported only if it is used, to keep start-up quick.
-    for path in sorted(set(wishes.directories)):
+    for path in sorted({*wishes.directories, *([Path(FILE).absolute()] if settings.mcp else ())}):
         yield f"folder {path}", partial(_from_folder, path, discovery, hooks)
     for name in sorted(set(wishes.packages)):
         from regnexe_core.loading.packages import scan_package

@@ -39,7 +39,7 @@ def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
         except RegnexeError as error:
             loaded.problems.append(Problem(source, str(error)))
 
-    for source, load in channels(wishes, discovery, hooks):
+    for source, load in channels(wishes, settings, discovery, hooks):
         with noting(source):
             loaded.add(load())
     plugins = [*loaded.named, *loaded.discovered]

@@ -10,6 +10,7 @@ from regnexe_core.errors import RegnexeError, SessionError
 from regnexe_core.journal.export import export
 from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.store import SessionKey
+from regnexe_core.plugins.results import DirectCall
 from regnexe_core.runtime.approvals import Approval, Decision
 from regnexe_core.runtime.driver import Driver
 from regnexe_core.runtime.events import Event, events_of
@@ -48,19 +49,22 @@ class Session:
     def __repr__(self) -> str:
         return f"Session{tuple(self._key)}"
 
-    def invoke(self, goal: str, *, output_type: Any = None) -> AgentResult:
+    def invoke(self, goal: str | DirectCall, *, output_type: Any = None) -> AgentResult:
         """Work on a goal until it is reached, or the run stops."""
         return self._background.run(self.ainvoke(goal, output_type=output_type))
 
-    async def ainvoke(self, goal: str, *, output_type: Any = None) -> AgentResult:
+    async def ainvoke(self, goal: str | DirectCall, *, output_type: Any = None) -> AgentResult:
         return await self._start(Driver(self._host, self._key), goal, output_type)
 
-    def astream(self, goal: str, *, output_type: Any = None) -> AsyncIterator[Event]:
+    def astream(self, goal: str | DirectCall, *, output_type: Any = None) -> AsyncIterator[Event]:
         """The events of a run, up to "run_finished". Closing the stream before that cancels the run."""
         return self._stream(lambda driver: self._start(driver, goal, output_type))
 
-    def _start(self, driver: Driver, goal: str, output_type: Any) -> Awaitable[AgentResult]:
-        if not isinstance(goal, str) or not goal.strip():
+    def _start(self, driver: Driver, goal: str | DirectCall, output_type: Any) -> Awaitable[AgentResult]:
+        if isinstance(goal, DirectCall):
+            if output_type is not None:
+                raise RegnexeError("A DirectCall takes no output_type: its answer is the call's result.")
+        elif not isinstance(goal, str) or not goal.strip():
             raise RegnexeError(f"A goal is text that says what to do, not {goal!r:.80}.")
         return driver.start(goal, named=self._named, output=_output(output_type))
 

@@ -14,7 +14,7 @@ from regnexe_core.cli.call import call
 from regnexe_core.cli.check import check
 from regnexe_core.cli.listing import list_capabilities
 from regnexe_core.cli.new import new
-from regnexe_core.cli.options import Command, group, with_shared_options
+from regnexe_core.cli.options import Command, as_added, group, with_shared_options
 from regnexe_core.cli.run import run
 from regnexe_core.cli.show import show
 from regnexe_core.errors import RegnexeError
@@ -86,6 +86,7 @@ def _added_commands() -> dict[str, Command]:
             continue
         trial = typer.Typer(add_completion=False)
         try:
+            command = as_added(command)
             trial.command(name)(command)
             typer.main.get_command(trial)
         except Exception as error:

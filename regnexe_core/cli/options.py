@@ -3,8 +3,8 @@
 import inspect
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -12,6 +12,7 @@ from regnexe_core import RegnexeAgentBuilder, RegnexeError, Session
 from regnexe_core.agent.settings import data_folder, load_settings
 from regnexe_core.cli import output
 from regnexe_core.cli.sources import add_sources
+from regnexe_core.hooks import CommandOptions
 from regnexe_core.marketplace.protocol import Problem
 
 Command = Callable[..., None]
@@ -53,6 +54,21 @@ class Options:
             builder.with_store(self.store)
         return builder
 
+    def store_url(self) -> str:
+        if url := self.store or load_settings().store:
+            return url
+        folder = data_folder().absolute()
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise RegnexeError(
+                f"Cannot keep sessions in {folder}: {error.strerror}. Set REGNEXE_HOME, or pass --store."
+            ) from None
+        return f"sqlite:///{folder / 'sessions.db'}"
+
+    def stdout(self) -> TextIO:
+        return output.reserve_stdout()
+
 
 @dataclass(frozen=True, kw_only=True)
 class SessionOptions(Options):
@@ -67,18 +83,6 @@ class SessionOptions(Options):
     def owner(self) -> tuple[str, str]:
         """The ids of the app and the user. An empty one stays so, to be refused: it is often an unset variable."""
         return "default" if self.app is None else self.app, "default" if self.user is None else self.user
-
-    def store_url(self) -> str:
-        if url := self.store or load_settings().store:
-            return url
-        folder = data_folder().absolute()
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise RegnexeError(
-                f"Cannot keep sessions in {folder}: {error.strerror}. Set REGNEXE_HOME, or pass --store."
-            ) from None
-        return f"sqlite:///{folder / 'sessions.db'}"
 
     def command(self, action: str, session: Session, *ids: str) -> str:
         """What to type to act on `session` with these options. Those from variables and settings apply unsaid."""
@@ -127,3 +131,18 @@ def group(summary: str, commands: dict[str, Command]) -> typer.Typer:
     for name, command in commands.items():
         application.command(name)(with_shared_options(command))
     return application
+
+
+def as_added(command: Command) -> Command:
+    """A hook's command, given the shared options if its first parameter asks for them."""
+    signature = inspect.signature(command, eval_str=True)
+    if not signature.parameters or next(iter(signature.parameters.values())).annotation is not CommandOptions:
+        return command
+    first, *own = signature.parameters.values()
+
+    def invoke(options: Options, **values: Any) -> None:
+        command(replace(options, model=options.model or load_settings().model), **values)
+
+    invoke.__doc__ = command.__doc__
+    invoke.__signature__ = signature.replace(parameters=[first.replace(annotation=Options), *own])  # type: ignore[attr-defined]
+    return with_shared_options(invoke)

@@ -45,7 +45,7 @@ def _locate(name: str) -> _Source:
         return _Source("folder", str(path), path.resolve())
     if name.lower().endswith(".py"):
         return _Source("module", str(path), path.resolve())
-    if os.sep in name:
+    if os.sep in name or (path.is_file() and path.suffix.lower() == ".json"):  # A file is for a hook's loader.
         return _Source("folder", str(path), path.resolve())
     return _importable(name) or _Source("module", name)
 

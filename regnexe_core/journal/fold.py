@@ -19,7 +19,7 @@ from regnexe_core.journal.records import (
     RunResumed,
 )
 from regnexe_core.journal.state import Call, Goal, Run, SessionState
-from regnexe_core.models.messages import Message, ToolResult
+from regnexe_core.models.messages import Message, ToolCall, ToolResult
 from regnexe_core.models.names import wire_name
 
 READ_RESULT = "regnexe.read_result"
@@ -79,7 +79,7 @@ def fold(state: SessionState, record: Record) -> None:
         case RunResumed():
             run = state.runs[record.run]
             run.status, run.text, run.refusals = None, "", 0
-            if not (run.calls or run.answer) and run.conversation.messages[-1].role == "assistant":
+            if not (run.calls or run.answer) and run.replies and run.conversation.messages[-1].role == "assistant":
                 # Its answer was cut off or refused, and some vendors take no history that ends in their own turn.
                 run.conversation.add(Message.of("user", "That answer could not be used. Answer again."))
 
@@ -100,6 +100,11 @@ def _goal_set(state: SessionState, record: GoalSet) -> None:
     run = state.runs[record.run] = Run(record.run, Goal(record, record.at), state.conversation)
     state.roots.append(run)
     run.conversation.set_task(record.task)
+    if direct := record.direct:
+        request = ToolCall("", direct.capability_id, direct.arguments)
+        run.direct = Call(f"{run.id}.0.1", run, request, direct.capability_id, direct.arguments)
+        state.calls[run.direct.id] = run.direct
+        run.calls.append(run.direct)
 
 
 def _child_started(state: SessionState, record: ChildStarted) -> None:
@@ -141,7 +146,11 @@ def _call_started(call: Call, record: CallStarted) -> None:
 def _close_calls(run: Run) -> None:
     """Give every call of the last reply a result, since vendors refuse a history in which one has none."""
     if run.calls:
-        run.conversation.add(Message("tool", tuple(map(_result, run.calls))))
+        results = tuple(map(_result, run.calls))
+        if (direct := run.goal.record.direct) and run.calls[0] is run.direct:
+            run.conversation.add(Message.of("user" if direct.inline else "assistant", results[0].text))
+        else:
+            run.conversation.add(Message("tool", results))
         for call in run.calls:
             run.conversation.found.update(dict.fromkeys(call.result.found if call.result else ()))
             if _is_oversized(call):

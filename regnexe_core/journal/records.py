@@ -26,7 +26,18 @@ class Child:
     capability_id: str | None = None
     system_prompt: str = ""
     tools: tuple[str, ...] | None = None
+    without: tuple[str, ...] = ()
+    failure_prefix: str = ""
     found: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Direct:
+    """The call with which a person began a run. Its result is the answer or, if `inline`, what the model answers."""
+
+    capability_id: str
+    arguments: Json
+    inline: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,7 @@ class GoalSet(_Record):
     """The model sees so much of a result at a time."""
     memory: str = ""
     """Notes on the user's earlier sessions."""
+    direct: Direct | None = None
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,8 @@ class Run:
     """A model request has started and has no outcome."""
     calls: list["Call"] = field(default_factory=list)
     """Those of the last reply, until all have results."""
+    direct: "Call | None" = None
+    """The call with which a person began this run. No model has seen it."""
     answer: Reply | None = None
     """A reply without calls that is not yet accepted or refused."""
     refusals: int = 0

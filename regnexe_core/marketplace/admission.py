@@ -60,9 +60,9 @@ def _is_same(plugin: PluginDescriptor, other: PluginDescriptor | None) -> bool:
 
 
 def _broken(plugins: list[PluginDescriptor], catalogue: Catalogue) -> dict[PluginDescriptor, str]:
-    broken = {
-        plugin: "\n".join(faults) for plugin in plugins if (faults := list(missing_references(plugin, catalogue)))
-    }
+    connecting = [plugin.plugin_id for plugin in plugins if plugin.connects]
+    faults = {plugin: "\n".join(missing_references(plugin, catalogue, connecting)) for plugin in plugins}
+    broken = {plugin: fault for plugin, fault in faults.items() if fault}
     if not broken and (cycle := find_cycle(catalogue.values(), catalogue)):
         in_cycle = {plugin_of(catalogue[id]) for id in cycle}
         culprit = [plugin for plugin in plugins if plugin in in_cycle][-1]
@@ -74,6 +74,7 @@ def _lenders_first(
     plugins: list[PluginDescriptor], catalogue: Catalogue, installed: set[str]
 ) -> Iterator[list[PluginDescriptor]]:
     """One by one, except for those that borrow from each other."""
+    plugins = sorted(plugins, key=lambda plugin: not plugin.connects)
     while plugins:
         later = []
         for plugin in plugins:

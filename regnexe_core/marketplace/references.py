@@ -38,12 +38,19 @@ def label(capability: CapabilityDescriptor) -> str:
     return f"{kinds[capability.type]} {capability.capability_id!r} ({capability.source})"
 
 
-def missing_references(plugin: PluginDescriptor, catalogue: Catalogue) -> Iterator[str]:
+def missing_references(plugin: PluginDescriptor, catalogue: Catalogue, connecting: Iterable[str] = ()) -> Iterator[str]:
+    """The ids of the `connecting` plugins' tools cannot be checked yet."""
+    later = tuple(f"{id}." for id in connecting)
     for borrower in plugin.capabilities:
         own = {tool.capability_id for tool in plugin.private_tools.get(borrower.capability_id, ())}
         for reference in borrower.allowed_tools:
             names_own_tool = reference in own or f"{borrower.capability_id}.{reference}" in own
-            if not (is_optional(reference) or names_own_tool or look_up(borrower, reference, catalogue)):
+            if not (
+                is_optional(reference)
+                or reference.startswith(later)
+                or names_own_tool
+                or look_up(borrower, reference, catalogue)
+            ):
                 yield f"{label(borrower)} borrows {reference!r}, {_why_missing(reference, catalogue)}"
 
 

@@ -29,6 +29,9 @@ class SimpleMarketplace:
         self._names = Names()
         self._installed: dict[str, CapabilityDescriptor] = {}
         self._disabled: set[str] = set()
+        self._sources: dict[str, PluginDescriptor] = {}
+        """The plugins that connect, as they were installed."""
+        self._sources_off: set[str] = set()
         self._enabled: list[CapabilityDescriptor] | None = None
         self._lock = threading.RLock()
         self._make_ranker = ranker
@@ -47,6 +50,8 @@ class SimpleMarketplace:
             self._check(descriptors, added)
             for plugin in descriptors:
                 self._names.add(plugin)
+                if plugin.connects:
+                    self._sources[plugin.plugin_id] = plugin
             self._installed.update(added)
             self._changed(added)
 
@@ -54,11 +59,12 @@ class SimpleMarketplace:
         catalogue = ChainMap(added, self._installed)
         arriving = Names()
         mistakes: list[str] = []
+        connecting = [*self._sources, *(plugin.plugin_id for plugin in plugins if plugin.connects)]
         for plugin in plugins:
             if clash := self._names.clash(plugin) or arriving.clash(plugin):
                 mistakes.append(clash)
             arriving.add(plugin)
-            mistakes += missing_references(plugin, catalogue)
+            mistakes += missing_references(plugin, catalogue, connecting)
         if cycle := find_cycle(added.values(), catalogue):
             mistakes.append(cycle_message(cycle, catalogue))
         if mistakes:
@@ -85,24 +91,55 @@ class SimpleMarketplace:
             for id in ids:
                 del self._installed[id]
             self._disabled -= ids
+            self._sources.pop(plugin_id, None)
+            self._sources_off.discard(plugin_id)
             self._changed(ids)
+
+    def _connecting(self) -> list[PluginDescriptor]:
+        with self._lock:
+            return [plugin for id, plugin in self._sources.items() if id not in self._sources_off]
+
+    def _relist(self, plugin: PluginDescriptor) -> None:
+        """Swap in the tools that a plugin now lists. What was disabled stays so."""
+        with self._lock:
+            if self._sources.get(plugin.plugin_id) is not plugin._origin:
+                return
+            before = self._names.plugins[plugin.plugin_id]
+            self._names.remove(before)
+            clash = self._names.clash(plugin)
+            self._names.add(before if clash else plugin)
+            if clash:
+                raise PluginError(clash)
+            added = {each.capability_id: each for each in plugin.capabilities}
+            gone = [each.capability_id for each in before.capabilities if each.capability_id not in added]
+            for id in gone:
+                del self._installed[id]
+            self._installed.update(added)
+            self._disabled.update(added if plugin.plugin_id in self._sources_off else ())
+            self._changed([*gone, *added])
+
+    def _all(self) -> list[CapabilityDescriptor]:
+        with self._lock:
+            return list(self._installed.values())
 
     def enable(self, id: str) -> None:
         with self._lock:
             ids = self._covered_by(id)
             self._disabled.difference_update(ids)
+            self._sources_off.discard(id)
             self._changed(ids)
 
     def disable(self, id: str) -> None:
         with self._lock:
             ids = self._covered_by(id)
             self._disabled.update(ids)
+            self._sources_off.update({id} & self._sources.keys())
             self._changed(ids)
 
     def _covered_by(self, id: str) -> list[str]:
         if id in self._names.plugins:
             return [each.capability_id for each in self._names.plugins[id].capabilities]
-        if id in self._installed:
+        if id in self._installed or id.rpartition(".")[0] in self._sources:
             return [id]
         known = [*self._names.plugins, *self._installed]
         raise PluginError(f"no plugin or capability {id!r} is installed.{did_you_mean(id, known)}")

@@ -112,3 +112,9 @@ VENDORS: dict[str, VendorSpec] = {
         VendorSpec(Vendor.ZHIPU, "https://open.bigmodel.cn/api/paas/v4", ("ZAI_API_KEY", "ZHIPUAI_API_KEY")),
     )
 }
+
+
+def environment_without_keys() -> dict[str, str]:
+    """For subprocesses: without model keys, and without our own settings, which hold a token and plugins' secrets."""
+    keys = {name for vendor in VENDORS.values() for name in vendor.key_variables}
+    return {name: value for name, value in os.environ.items() if name not in keys and not name.startswith("REGNEXE_")}

@@ -1,6 +1,7 @@
 """A plugin put together in code, without a class."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 from regnexe_core.errors import PluginError
@@ -9,6 +10,7 @@ from regnexe_core.plugins.descriptors import PluginDescriptor
 from regnexe_core.plugins.members import found_tool
 from regnexe_core.plugins.places import caller_place
 from regnexe_core.plugins.scanner import Scan
+from regnexe_core.plugins.tools import ToolSource
 
 
 class PluginBuilder:
@@ -17,6 +19,7 @@ class PluginBuilder:
     def __init__(self) -> None:
         self._place = caller_place()
         self._options: dict[str, Any] = {}
+        self._source: ToolSource | None = None
         self._tools: list[Any] = []
         self._agents: list[tuple[Kind, Mapping[str, Any]]] = []
 
@@ -44,6 +47,11 @@ class PluginBuilder:
         self._tools += tools
         return self
 
+    def tool_source(self, source: ToolSource) -> Self:
+        """Take all the plugin's tools from `source`, when an agent first needs them."""
+        self._source = source
+        return self
+
     def skill_config(self, *configs: Mapping[str, Any]) -> Self:
         """Add skills, each a dict with `name`, `description`, `system_prompt` and the ids of borrowed `tools`."""
         self._agents += [("skill", config) for config in configs]
@@ -58,6 +66,11 @@ class PluginBuilder:
         if "id" not in self._options:
             raise PluginError(f"the plugin built at {self._place} has no id. Call plugin_id(...) before build().")
         scan = Scan(self._options["id"], self._place)
+        if self._source is not None:
+            if self._tools or self._agents:
+                raise PluginError(f"plugin {scan.plugin_id!r} ({self._place}) has a tool source, and so nothing else.")
+            scan.code.subject = self._source
+            return replace(scan.finish(self._options), connects=True)
         for thing in self._tools:
             if (tool := found_tool(thing)) is None:
                 raise PluginError(

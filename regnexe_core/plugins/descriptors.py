@@ -101,10 +101,14 @@ class PluginDescriptor:
     source: str = ""
     configurable: bool = False
     """Whether the agent constructs it from a `config` model."""
+    connects: bool = False
+    """Whether its tools are known only once it has connected."""
     capabilities: tuple[CapabilityDescriptor, ...] = ()
     private_tools: Mapping[str, tuple[CapabilityDescriptor, ...]] = field(default_factory=dict, repr=False)
     """By the id of the sub-agent that owns them."""
     _code: Callable[[], PluginCode] = field(default=PluginCode, repr=False)
+    _origin: "PluginDescriptor | None" = field(default=None, repr=False)
+    """The descriptor as it was before it connected. All its later listings share one running instance."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "capabilities", self._adopt(self.capabilities))
@@ -126,7 +130,7 @@ class PluginDescriptor:
         return PluginBuilder()
 
     def to_json(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "_code"} | {
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.name[0] != "_"} | {
             "tags": list(self.tags),
             "capabilities": [each.to_json() for each in self.capabilities],
             "private_tools": {id: [each.to_json() for each in own] for id, own in self.private_tools.items()},
@@ -144,6 +148,7 @@ def plugin_from_json(data: Mapping[str, Any], code: Callable[[], PluginCode]) ->
 
 
 def plugin_of(capability: CapabilityDescriptor) -> PluginDescriptor:
+    """The plugin that a capability belongs to."""
     plugin: PluginDescriptor = vars(capability)["_plugin"]
     return plugin
 

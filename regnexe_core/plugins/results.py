@@ -1,7 +1,7 @@
 """What a tool may return, and how it reads to a model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic_core import to_json
@@ -17,6 +17,10 @@ class ChildRun:
     system_prompt: str = ""
     tools: Sequence[str] | None = None
     """Ids of public capabilities that the caller has. `None` means all of those."""
+    without: Sequence[str] = ()
+    """Ids or globs to leave out of those."""
+    failure_prefix: str = ""
+    """An answer that starts with this counts as a failure."""
 
 
 @dataclass(frozen=True)
@@ -33,3 +37,11 @@ def result_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     return to_json(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings").decode()
+
+
+@dataclass(frozen=True)
+class DirectCall:
+    """A goal that a person gives by naming a public capability. It passes every gate, as a model's call would."""
+
+    capability_id: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)

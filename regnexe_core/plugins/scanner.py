@@ -83,12 +83,12 @@ class Scan:
         self.private: dict[str, tuple[CapabilityDescriptor, ...]] = {}
         self.code = PluginCode()
         self._owners: dict[str, str] = {}
-        self._mistakes: list[str] = []
+        self.mistakes: list[str] = []
 
     def add_members(self, cls: type) -> None:
         """The body of a plugin class."""
         for nested in unmarked_holders(cls):
-            self._mistakes.append(
+            self.mistakes.append(
                 f"the class {nested.__qualname__} ({self.place}) has tools but no decorator. "
                 "Put @agent_subagent on it, or move its tools up into the plugin."
             )
@@ -98,7 +98,7 @@ class Scan:
                 continue
             nested, mark = member
             if mark.kind == "plugin":
-                self._mistakes.append(
+                self.mistakes.append(
                     f"plugin {nested.__qualname__} ({mark.place}) is inside another plugin. Move it to the top level."
                 )
                 continue
@@ -136,7 +136,7 @@ class Scan:
     ) -> None:
         """A skill or a sub-agent, from a decorator or a dict."""
         if not isinstance(options, Mapping):
-            self._mistakes.append(f"a {kind} ({place}) is given as {options!r}. Give a dict.")
+            self.mistakes.append(f"a {kind} ({place}) is given as {options!r}. Give a dict.")
             return
         name = options.get("id") or options.get("name")
         id = self.plugin_id if alone else f"{self.plugin_id}.{name}"
@@ -215,8 +215,8 @@ class Scan:
                 configurable=code.config is not None and isinstance(code.subject, type),
                 _code=lambda: code,
             )
-        if self._mistakes:
-            raise PluginError("\n".join(self._mistakes))
+        if self.mistakes:
+            raise PluginError("\n".join(self.mistakes))
         return descriptor
 
     def _claim(self, id: str, subject: str) -> None:
@@ -229,4 +229,4 @@ class Scan:
         try:
             yield subject
         except PluginError as error:
-            self._mistakes.append(f"{subject} {error}")
+            self.mistakes.append(f"{subject} {error}")

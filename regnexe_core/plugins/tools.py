@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from regnexe_core.plugins.places import caller_place
 
@@ -25,3 +25,10 @@ class Tool:
     timeout: float | None = None
     source: str = field(default_factory=caller_place, repr=False, compare=False)
     """Where the tool was written, for error messages."""
+
+
+class ToolSource(Protocol):
+    """The instance of a plugin whose tools are known only at run time. It may be a context manager."""
+
+    async def list_tools(self) -> Sequence[Tool]:
+        """Asked before every step: return the very same list, at once, while nothing has changed."""

@@ -13,7 +13,7 @@ from regnexe_core.journal.state import Run
 from regnexe_core.plugins.decorators import agent_tool, plugin
 from regnexe_core.plugins.descriptors import CapabilityDescriptor
 from regnexe_core.plugins.scanner import describe
-from regnexe_core.runtime.scope import agent_of, find
+from regnexe_core.runtime.scope import agent_of, find, public
 from regnexe_core.runtime.skills import read_bundled
 from regnexe_core.runtime.work import Work
 
@@ -50,6 +50,8 @@ class Aids:
         marketplace, id = self._work.host.marketplace, skill.replace("__", ".")
         own = agent_of(marketplace, self._run)
         found = own if own and own.capability_id == id else find(marketplace, self._run, id)
+        if self._run.parent is None:
+            found = public(marketplace, id)  # Also one that a person started.
         if found is None:
             raise ToolError(f"There is no skill {skill!r} here.")
         return await asyncio.to_thread(read_bundled, found, path)

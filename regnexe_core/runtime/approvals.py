@@ -1,7 +1,7 @@
 """Which calls wait for a person, and what that person can say."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -77,12 +77,13 @@ class Rules:
             return self._rules[capability_id]
         return next((self._rules[glob] for glob in self._globs if fnmatchcase(capability_id, glob)), None)
 
-    def unmatched(self, ids: Iterable[str]) -> list[str]:
-        """A message for each rule that matches none of `ids`."""
+    def unmatched(self, ids: Iterable[str], connecting: Sequence[str] = ()) -> list[str]:
+        """A message for each rule that matches none of `ids`, and can match nothing of the `connecting` plugins."""
         known = set(ids) if self._rules else set()
         return [
             f"The approval rule {pattern!r} matches no capability."
             + (did_you_mean(pattern, sorted(known)) or " Correct it or remove it.")
             for pattern in self._rules
             if pattern not in known and not any(fnmatchcase(id, pattern) for id in known)
+            if not any(fnmatchcase(id, pattern.partition(".")[0]) or pattern.startswith(f"{id}.") for id in connecting)
         ]

@@ -7,7 +7,7 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from regnexe_core.errors import SessionError, ToolError, did_you_mean
+from regnexe_core.errors import OutcomeUnknown, SessionError, ToolError, did_you_mean
 from regnexe_core.journal.records import CallFinished, CallStarted, Record
 from regnexe_core.journal.state import Call
 from regnexe_core.models.messages import Json
@@ -17,11 +17,11 @@ from regnexe_core.plugins.results import ChildRuns, result_text
 from regnexe_core.runtime.aids import Aids, Found, aids_of
 from regnexe_core.runtime.approvals import ask_about
 from regnexe_core.runtime.delegation import task_of, to_agent, to_children
-from regnexe_core.runtime.executor import ToolTimeout, bound_tool, unexpected
+from regnexe_core.runtime.executor import bound_tool, unexpected
 from regnexe_core.runtime.loop import to_the_end
 from regnexe_core.runtime.middleware import ToolStep, through
 from regnexe_core.runtime.prompt import named
-from regnexe_core.runtime.scope import find, scope_of
+from regnexe_core.runtime.scope import called, scope_of
 from regnexe_core.runtime.work import Work
 
 
@@ -80,8 +80,10 @@ def _admit(work: Work, call: Call) -> CapabilityDescriptor:
     if call.decision and call.decision.verdict == "reject":
         doubt = " An earlier attempt may have taken effect." if call.attempts else ""
         raise ToolError(f"The user rejected this call.{doubt} {call.decision.text}".rstrip())
-    capability = aids_of(call.run).get(call.capability_id) or find(work.host.marketplace, call.run, call.capability_id)
+    capability = aids_of(call.run).get(call.capability_id) or called(work.host.marketplace, call)
     if capability is None:
+        if why := work.host.connections.why_down(call.capability_id):
+            raise ToolError(f"The tool {call.request.name!r} is not available now: {why}")
         near = did_you_mean(call.request.name, named(scope_of(work.host.marketplace, call.run)[:200]))
         raise ToolError(f"Unknown tool {call.request.name!r}: it is not available here.{near}")
     if call.truncated:
@@ -110,7 +112,7 @@ async def _execute(
         await _start(work, call, bound.arguments, repeatable=repeatable, needs_approval=bound.needs_approval)
         try:
             return await bound.run()
-        except ToolTimeout:
+        except OutcomeUnknown:
             if repeatable:
                 raise
             raise _Leave(ask_about(call, call.arguments, "outcome_unknown")) from None

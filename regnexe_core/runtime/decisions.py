@@ -12,7 +12,7 @@ from regnexe_core.plugins.descriptors import CapabilityType, code_of, plugin_of
 from regnexe_core.runtime.approvals import Decision
 from regnexe_core.runtime.delegation import task_of
 from regnexe_core.runtime.host import Host
-from regnexe_core.runtime.scope import find
+from regnexe_core.runtime.scope import called
 
 
 async def record_decisions(host: Host, journal: Journal, decisions: Sequence[Decision]) -> tuple[Run, bool]:
@@ -53,7 +53,7 @@ def _is_open(host: Host, state: SessionState, record: Decided) -> bool:
 
 def _check_can_run(host: Host, call: Call, record: Decided) -> None:
     """A decision cannot be taken back, so one that could only fail is refused, and the approval goes on waiting."""
-    capability = find(host.marketplace, call.run, call.capability_id)
+    capability = called(host.marketplace, call)
     if capability is None:
         agent = call.run.child.capability_id if call.run.child else None
         try:

@@ -1,15 +1,16 @@
 """Turns a call into child runs: for a skill, a sub-agent, or a tool that returned `ChildRuns`."""
 
 import asyncio
+import json
 from dataclasses import replace
 
 from regnexe_core.errors import ToolError, did_you_mean
-from regnexe_core.journal.records import Child, Delegated
+from regnexe_core.journal.records import Child, Delegated, Direct
 from regnexe_core.journal.state import Call
 from regnexe_core.models.messages import Json
 from regnexe_core.models.names import wire_name
-from regnexe_core.plugins.descriptors import CapabilityDescriptor
-from regnexe_core.plugins.results import ChildRun, ChildRuns
+from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType
+from regnexe_core.plugins.results import ChildRun, ChildRuns, DirectCall, result_text
 from regnexe_core.runtime.aids import READ_SKILL_FILE, Found
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.prompt import named
@@ -24,6 +25,17 @@ def task_of(arguments: Json) -> str:
     if not isinstance(task, str):
         raise ToolError("Invalid arguments: give one string, `task`, that says what to do.")
     return task
+
+
+def as_direct(host: Host, goal: DirectCall) -> tuple[str, Direct]:
+    """The goal in words, for the conversation, and as the journal keeps it."""
+    capability, text = host.marketplace.resolve(goal.capability_id), result_text(dict(goal.arguments))
+    arguments = json.loads(text)
+    if capability.type is not CapabilityType.MCP_TOOL:
+        text = str(arguments.setdefault("task", ""))
+    return f"/{goal.capability_id} {text}".strip(), Direct(
+        goal.capability_id, arguments, capability.context == "inline"
+    )
 
 
 async def to_agent(host: Host, call: Call, agent: CapabilityDescriptor, task: str) -> Delegated | Found:
@@ -56,7 +68,9 @@ def _child(run: ChildRun, ids: dict[str, str]) -> Child:
                 f"A child run gets only what its caller has, and {name!r} is not that.{did_you_mean(name, ids)}"
             )
     tools = None if run.tools is None else tuple(ids[name] for name in run.tools)
-    return Child(str(run.task), str(run.name), None, str(run.system_prompt), tools)
+    return Child(
+        str(run.task), str(run.name), None, str(run.system_prompt), tools, tuple(run.without), run.failure_prefix
+    )
 
 
 def _check_depth(host: Host, call: Call) -> None:

@@ -13,8 +13,10 @@ from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.records import GoalSet, Record, RunFinished, RunResumed
 from regnexe_core.journal.state import Run
 from regnexe_core.journal.store import Claim, SessionKey
+from regnexe_core.plugins.results import DirectCall
 from regnexe_core.runtime.approvals import Approval, Decision, approval_of, ask_about
 from regnexe_core.runtime.decisions import record_decisions
+from regnexe_core.runtime.delegation import as_direct
 from regnexe_core.runtime.events import Emitter, Listener, events_of, run_event
 from regnexe_core.runtime.executor import stop_uninstalled
 from regnexe_core.runtime.host import Host
@@ -40,14 +42,16 @@ class Driver:
         self._state = self._journal.state
         self._emitter = Emitter([*host.listeners, *listeners])
 
-    async def start(self, goal: str, *, named: bool, output: Output | None) -> AgentResult:
+    async def start(self, goal: str | DirectCall, *, named: bool, output: Output | None) -> AgentResult:
+        await self._host.connections.connect()
+        task, direct = (goal, None) if isinstance(goal, str) else as_direct(self._host, goal)
         if output:
             self._host.outputs[json.dumps(output.schema)] = output
 
         def set_goal() -> list[Record]:
             self._check_free_for_goal()
             run, schema = str(len(self._state.roots) + 1), output.schema if output else None
-            return [GoalSet(run, goal, os.urandom(16).hex(), named, schema, history.max_result_chars, memory)]
+            return [GoalSet(run, task, os.urandom(16).hex(), named, schema, history.max_result_chars, memory, direct)]
 
         history, memory = self._host.history, ""
         async with self._lease() as claim:
@@ -75,6 +79,7 @@ class Driver:
         await self._journal.refresh()
         if self._state.root is None:
             raise SessionError(f"{self._name} of user {self._key.user_id!r} has no run to resume.")
+        await self._host.connections.connect()
         self._listen()
         root, is_new = await record_decisions(self._host, self._journal, decisions) if decisions else (None, True)
 

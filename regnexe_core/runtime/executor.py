@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from regnexe_core.errors import PluginError, ToolError
+from regnexe_core.errors import OutcomeUnknown, PluginError, ToolError
 from regnexe_core.marketplace.registry import UnknownCapabilityError
 from regnexe_core.models.messages import Json
 from regnexe_core.plugins.context import ToolContext
@@ -18,10 +18,6 @@ from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescrip
 from regnexe_core.runtime.host import Host
 
 logger = logging.getLogger("regnexe")
-
-
-class ToolTimeout(ToolError):
-    """The tool may still be running, or may have had its effect."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +53,7 @@ class BoundCall:
             if task and task.cancelling():  # Whatever the tool made of it, its outcome is not known.
                 raise asyncio.CancelledError from error
             if deadline.expired():
-                raise ToolTimeout(f"The tool timed out after {self.capability.timeout:g} seconds.") from None
+                raise OutcomeUnknown(f"The tool timed out after {self.capability.timeout:g} seconds.") from None
             if isinstance(error, ToolError):
                 raise
             raise unexpected(f"The tool {self.capability.capability_id!r} failed", error) from error
@@ -86,9 +82,10 @@ async def bound_tool(
 ) -> AsyncIterator[BoundCall]:
     """Starts the plugin, unless an `instance` is given, and keeps it from being shut down meanwhile."""
     plugin = plugin_of(capability)
-    with host.activation.using(plugin):
+    running = plugin._origin or plugin
+    with host.activation.using(running):
         try:
-            instance = instance or await host.activation.instance(plugin)
+            instance = instance or await host.activation.instance(running)
             code = code_of(plugin).tools[capability.capability_id]
             owner = await host.activation.instance(plugin, code.owner) if code.owner else instance
         except (Exception, SystemExit) as error:
@@ -103,6 +100,8 @@ async def stop_uninstalled(host: Host) -> None:
     """A marketplace does not know who runs its plugins, so each agent looks for itself before it starts work."""
 
     def is_gone(plugin: PluginDescriptor) -> bool:
+        if plugin.connects:
+            return host.connections.is_gone(plugin)
         try:
             return plugin_of(host.marketplace.resolve(plugin.capabilities[0].capability_id)) is not plugin
         except (PluginError, LookupError) as error:

@@ -11,6 +11,7 @@ from regnexe_core.marketplace.activation import Activation
 from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.models.model import Model
 from regnexe_core.runtime.approvals import Rules
+from regnexe_core.runtime.connections import Connections
 from regnexe_core.runtime.events import Listener
 from regnexe_core.runtime.history import History
 from regnexe_core.runtime.limits import Limits
@@ -22,6 +23,7 @@ from regnexe_core.runtime.output import Output
 class Host:
     marketplace: Marketplace
     activation: Activation
+    connections: Connections
     store: Store
     model: Callable[[Model | str | None], Model]
     """The model for a sub-agent's choice, or the agent's own for None."""

@@ -30,6 +30,8 @@ def model_step(run: Run) -> str:
 def _run_moves(run: Run, may_ask: bool, output: Output | None = None) -> Iterator[Move]:
     if run.answer:
         yield _judge(run, run.answer, output)
+    elif (result := run.direct and run.direct.result) and (result.is_error or not _is_inline(run)):
+        yield RunFinished(run.id, "error" if result.is_error else "completed", result.text)
     elif not run.calls and (may_ask or run.asking):
         yield model_step(run)
     for call in run.calls:
@@ -41,7 +43,13 @@ def _run_moves(run: Run, may_ask: bool, output: Output | None = None) -> Iterato
             yield call.id
 
 
+def _is_inline(run: Run) -> bool:
+    return bool(run.goal.record.direct and run.goal.record.direct.inline)
+
+
 def _judge(run: Run, answer: Reply, output: Output | None) -> Record:
+    if (prefix := run.child and run.child.failure_prefix) and answer.text.lstrip(" \n*#").startswith(prefix):
+        return RunFinished(run.id, "error", answer.text.partition(prefix)[2].strip(" \n*"))
     if output:
         try:
             output.parse(answer.text)

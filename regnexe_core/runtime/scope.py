@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 
 from regnexe_core.errors import PluginError
-from regnexe_core.journal.state import Run
+from regnexe_core.journal.state import Call, Run
 from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.marketplace.references import candidates, is_glob
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, plugin_of
@@ -34,12 +34,23 @@ def find(marketplace: Marketplace, run: Run, id: str) -> CapabilityDescriptor | 
     return next((each for each in scope_of(marketplace, run) if each.capability_id == id), None)
 
 
+def called(marketplace: Marketplace, call: Call) -> CapabilityDescriptor | None:
+    if call is call.run.direct:  # A person's own, which may name a skill that models cannot start.
+        return public(marketplace, call.capability_id)
+    return find(marketplace, call.run, call.capability_id)
+
+
 def public_scope(marketplace: Marketplace, run: Run) -> list[CapabilityDescriptor]:
     if run.parent is None or run.child is None:
         return [each for each in marketplace.capabilities() if each.model_invocable]
     if run.child.capability_id is None:
-        callers, wanted = public_scope(marketplace, run.parent.run), run.child.tools
-        return callers if wanted is None else [each for each in callers if each.capability_id in wanted]
+        wanted, without = run.child.tools, run.child.without
+        return [
+            each
+            for each in public_scope(marketplace, run.parent.run)
+            if (wanted is None or each.capability_id in wanted)
+            and not any(fnmatchcase(each.capability_id, glob) for glob in without)
+        ]
     agent = agent_of(marketplace, run)
     return borrowed(marketplace, agent, run.parent.run) if agent else []
 

@@ -54,6 +54,7 @@ class Steps:
         state = self._journal.state
         if self._root.status:
             return
+        await self._host.connections.refresh()
         if call := state.calls.get(step):
             if not (call.result or call.waits or call.delegated):
                 await make_call(work, call)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from regnexe_core.errors import ToolError
-from regnexe_core.models.vendors import VENDORS
+from regnexe_core.models.vendors import environment_without_keys
 
 MAX_OUTPUT_BYTES = 1_000_000
 ERROR_BYTES_KEPT = 4_000
@@ -59,7 +59,7 @@ class _Output(asyncio.SubprocessProtocol):
 async def _run(script: Path, arguments: str) -> str:
     try:
         process, output = await asyncio.get_running_loop().subprocess_exec(
-            _Output, *_command(script), env=_environment(), start_new_session=True
+            _Output, *_command(script), env=environment_without_keys(), start_new_session=True
         )
     except OSError as error:
         raise ToolError(f"The script {script.name} could not start: {error}") from error
@@ -97,12 +97,6 @@ def _command(script: Path) -> list[str]:
     clean = saved.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
     # A shell takes a BOM or a CR for part of a command. After -c, the path is only the script's $0.
     return [shell, str(script)] if clean == saved else [shell, "-c", os.fsdecode(clean), str(script)]
-
-
-def _environment() -> dict[str, str]:
-    """The host's, without model keys and Regnexe's own settings, which hold its token and other plugins' secrets."""
-    keys = {name for vendor in VENDORS.values() for name in vendor.key_variables}
-    return {name: value for name, value in os.environ.items() if name not in keys and not name.startswith("REGNEXE_")}
 
 
 def _text(data: bytearray) -> str:
