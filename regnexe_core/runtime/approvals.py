@@ -85,5 +85,11 @@ class Rules:
             + (did_you_mean(pattern, sorted(known)) or " Correct it or remove it.")
             for pattern in self._rules
             if pattern not in known and not any(fnmatchcase(id, pattern) for id in known)
-            if not any(fnmatchcase(id, pattern.partition(".")[0]) or pattern.startswith(f"{id}.") for id in connecting)
+            if not any(_may_match(pattern, f"{id}.") for id in connecting)
         ]
+
+
+def _may_match(pattern: str, prefix: str) -> bool:
+    """Whether an id that starts with `prefix` could match."""
+    fixed, star, _ = pattern.partition("*")
+    return fixed.startswith(prefix) or (bool(star) and prefix.startswith(fixed))

@@ -65,7 +65,7 @@ class Connections:
                 self._relist(self._with_tools(plugin, tools))
                 self._listed[plugin] = tools
         except (Exception, SystemExit) as error:
-            self._down[plugin] = self._report(plugin, f"it could not connect: {error or type(error).__name__}")
+            self._down[plugin] = self._report(plugin, f"it could not connect: {str(error) or type(error).__name__}")
         else:
             if (problem := self._down.pop(plugin, None)) in self._marketplace.problems:
                 self._marketplace.problems.remove(problem)
