@@ -11,9 +11,14 @@ from regnexe_core.loading.folders.files import real
 from regnexe_core.loading.folders.manifests import Manifest, listed_path
 from regnexe_core.loading.folders.tree import Tree
 from regnexe_core.loading.loaded import Loaded
+from regnexe_core.marketplace.protocol import Problem
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor
 
 NOTES = frozenset({"readme.md", "changelog.md", "license.md", "contributing.md", "claude.md", "agents.md"})
+UNLOADED = {
+    ".mcp.json": "its servers are not started. To enable them, name this file with -p or in regnexe.toml.",
+    "hooks/hooks.json": "Claude Code hooks are not run. Use middleware or approval rules.",
+}
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,9 @@ def read_plugin(
             first = capabilities.setdefault(capability.capability_id, capability)
             if first is not capability:
                 raise PluginError(f"the id {first.capability_id!r} is taken by {first.source}. Rename one of them.")
+    for name, message in UNLOADED.items():
+        if (manifest.root / name).is_file():
+            loaded.warnings.append(Problem(str(manifest.root / name), message))
     return PluginDescriptor(
         plugin_id=plugin_id,
         name=manifest.name,
