@@ -21,11 +21,8 @@ from regnexe_plugins.mcp.server_streams import reserve_stdin
 async def serve(options: CommandOptions) -> None:
     """Serve until standard input closes, or a signal cancels this task."""
     requests, progress = reserve_stdin(), Progress()
-    builder = options.builder().with_store(options.store or "memory").with_event_listener(progress.report)
-    async with (
-        builder.build() as agent,
-        aclosing(Calls(agent, progress, keep_sessions=bool(options.store))) as calls,
-    ):
+    builder = options.builder().with_event_listener(progress.report)
+    async with builder.build() as agent, aclosing(Calls(agent, progress)) as calls:
         _cancel_on_signals()
         server = await _Handlers(agent, calls, has_model=bool(options.model)).server()
         async with stdio_server(requests, anyio.wrap_file(options.stdout())) as (incoming, outgoing):

@@ -16,7 +16,7 @@ def check_askable(approvals: Sequence[Approval], client: ServerSession) -> None:
                 f"{approval.capability_id!r} did not finish in time, and may have taken effect. "
                 "Check that before you call it again."
             )
-    elicitation = client.client_capabilities and client.client_capabilities.elicitation
+    elicitation = client.client_capabilities.elicitation if client.client_capabilities else None
     # A client that names no mode is from before there were modes, and shows forms.
     if elicitation is None or (elicitation.form is None and elicitation.url is not None):
         raise ToolError(

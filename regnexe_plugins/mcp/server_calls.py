@@ -54,8 +54,8 @@ class _Call:
 
 
 class Calls:
-    def __init__(self, agent: RegnexeAgent, progress: Progress, *, keep_sessions: bool) -> None:
-        self._agent, self._progress, self._keep_sessions = agent, progress, keep_sessions
+    def __init__(self, agent: RegnexeAgent, progress: Progress) -> None:
+        self._agent, self._progress = agent, progress
         self._waiting: dict[str, _Call] = {}
         """By the `request_state` with which the client comes back, oldest first."""
 
@@ -74,7 +74,8 @@ class Calls:
         if result.pending and result.status == "interrupted":
             call.pending = result.pending
             return await self._set_aside(call)
-        await self._end(call)
+        if result.status != "completed":  # A run that failed may still have approvals that wait.
+            await self._end(call)
         return types.CallToolResult(content=[types.TextContent(text=result.raise_for_status().final_text)])
 
     async def _drive(self, call: _Call, request: ServerRequestContext, answers: types.InputResponses) -> AgentResult:
@@ -111,8 +112,6 @@ class Calls:
     async def _end(self, call: _Call) -> None:
         with anyio.CancelScope(shield=True):
             await call.session.acancel()
-            if not self._keep_sessions:
-                await call.session.adelete()
 
     async def aclose(self) -> None:
         while self._waiting:

@@ -119,6 +119,7 @@ class Person:
 
 @both_revisions
 async def test_client_that_cannot_ask_gets_public_ungated_tools_only(folder, mode):
+    (folder / "regnexe.toml").write_text('[interrupt_on]\n"shop.long*" = true\n')
     async with connect(folder, mode=mode) as client:
         tools = {each.title: each for each in (await client.list_tools()).tools}
         assert "Quote before you refund." in client.instructions
@@ -135,6 +136,7 @@ async def test_client_that_cannot_ask_gets_public_ungated_tools_only(folder, mod
             ("shop__quote", {}, "item"),
             ("shop__late", {}, "may have taken effect"),
             ("shop__refund", {"order": "7"}, "cannot ask"),
+            (tools["shop." + "long" * 15].name, {}, "cannot ask"),
             ("shop__clerk", {"task": "Go"}, "no tool named"),
             ("shop__clerk__till", {}, "no tool named"),
             ("shop.clerk.till", {}, "no tool named"),
