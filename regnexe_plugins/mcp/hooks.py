@@ -1,0 +1,30 @@
+"""Registers the loader and the command. Every agent imports this module, so it imports no more than it must."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from regnexe_core import PluginDescriptor
+from regnexe_core.extend import Loader, hookimpl
+from regnexe_plugins.mcp.plugins import configured_servers, mcp_servers
+
+
+@hookimpl
+def regnexe_loaders() -> dict[str, Loader]:
+    return {"mcp": _load}
+
+
+@hookimpl
+def regnexe_commands() -> dict[str, Callable[..., Any]]:
+    from regnexe_plugins.mcp.server_command import mcp_command
+
+    return {"mcp": mcp_command}
+
+
+def _load(path: Path) -> list[PluginDescriptor] | None:
+    # Never a folder: to load someone's skills is no consent to run the programs that they name.
+    if path.is_dir():
+        return None
+    if path.name.lower() == "regnexe.toml":
+        return configured_servers(path)
+    return mcp_servers(path) if path.name.lower().endswith("mcp.json") else None
