@@ -1,0 +1,5 @@
+"""Runs shell commands, with a person's approval. It is not a sandbox."""
+
+from regnexe_plugins.shell.plugin import Shell, ShellConfig
+
+__all__ = ["Shell", "ShellConfig"]

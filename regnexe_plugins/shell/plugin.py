@@ -1,0 +1,81 @@
+"""The `shell` plugin and its config."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, ValidationError, field_validator
+
+from regnexe_core import PluginError, ToolContext, ToolError, agent_tool, plugin
+from regnexe_plugins.shell import process
+from regnexe_plugins.shell.rules import allowed_words, plain_words
+
+INSTRUCTIONS = """\
+Every command starts in the root folder, in a new shell: `cd` and variables do not carry over.
+A command gets no input and no terminal, so pass the flags that keep it from asking questions.
+What it leaves running in the background is ended with it. Raise `timeout` for slow work.
+Only the start and the end of a long output are shown: filter it, or send it to a file.
+The user may be asked to approve a command. Keep each one short and to one purpose, and if it is rejected, \
+do not try the same thing another way."""
+
+
+class ShellConfig(BaseModel):
+    root: Path = Field(Path(), validate_default=True, description="The folder in which commands start.")
+    allow: tuple[str, ...] = Field((), description="The first words of commands that need no approval.")
+
+    @field_validator("root")
+    @classmethod
+    def _is_a_folder(cls, root: Path) -> Path:
+        if not root.expanduser().is_dir():
+            raise ValueError("give a folder that exists")
+        return root.expanduser().resolve()
+
+    @field_validator("allow")
+    @classmethod
+    def _are_plain_words(cls, rules: tuple[str, ...]) -> tuple[str, ...]:
+        for number, rule in enumerate(rules, 1):
+            if not plain_words(rule):
+                raise ValueError(f"rule {number} must be plain words, such as 'git status', with no * or shell syntax")
+        return rules
+
+
+def _no_rule_allows(arguments: dict[str, Any], ctx: ToolContext) -> bool:
+    return allowed_words(arguments["command"], ctx.plugin.config.allow) is None
+
+
+@plugin(id="shell", name="Shell", description="Run shell commands.", instructions=INSTRUCTIONS, config=ShellConfig)
+class Shell:
+    """Give it keywords in code. Loaded by name, it is given a config."""
+
+    def __init__(
+        self, config: ShellConfig | None = None, /, *, root: str | Path = ".", allow: Sequence[str] = ()
+    ) -> None:
+        try:
+            self.config = ShellConfig.model_validate({"root": root, "allow": allow} if config is None else config)
+        except ValidationError as error:
+            faults = "; ".join(f"{fault['input']!r}: {fault['msg']}" for fault in error.errors())
+            raise PluginError(f"Shell(root=..., allow=[...]) cannot take {faults}.") from None
+
+    @agent_tool(requires_approval=_no_rule_allows)
+    async def execute_command(
+        self,
+        command: Annotated[str, Field(min_length=1)],
+        timeout: Annotated[float, Field(gt=0, le=86_400)] = 120,
+    ) -> str:
+        """Run a shell command, and get its exit code and its output, errors included.
+
+        Args:
+            command: The command line.
+            timeout: The seconds after which the command is ended.
+        """
+        # An allowed command gets no shell. Even quoted, an argument of a builtin can run code: test -v 'a[$(id)]'
+        words = allowed_words(command, self.config.allow) or [shutil.which("bash") or "/bin/sh", "-c", "--", command]
+        outcome = await process.run(words, self.config.root, timeout)
+        output = outcome.output or "(no output)"
+        if outcome.exit_code is None:
+            raise ToolError(
+                f"The command timed out after {timeout:g} seconds and was ended. It may have done part of its work. "
+                f"Its output so far:\n{output}"
+            )
+        return f"Exit code: {outcome.exit_code}\n{output}"
