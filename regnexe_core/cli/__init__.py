@@ -11,6 +11,7 @@ import typer
 
 from regnexe_core.cli import approvals, output, sessions
 from regnexe_core.cli.call import call
+from regnexe_core.cli.chat.command import chat
 from regnexe_core.cli.check import check
 from regnexe_core.cli.listing import list_capabilities
 from regnexe_core.cli.new import new
@@ -22,6 +23,7 @@ from regnexe_core.hooks import Hooks
 
 COMMANDS: dict[str, Command] = {
     "run": with_shared_options(run),
+    "chat": with_shared_options(chat),
     "list": with_shared_options(list_capabilities),
     "show": with_shared_options(show),
     "call": with_shared_options(call),

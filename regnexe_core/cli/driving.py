@@ -14,14 +14,16 @@ from regnexe_core.agent.settings import load_settings
 from regnexe_core.cli import output
 from regnexe_core.cli.options import SessionOptions
 from regnexe_core.plugins.descriptors import all_ids, plugin_of
+from regnexe_core.runtime.events import Listener
 
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Do not show the calls as they happen.")]
 
-_EXIT_STATUS = {"completed": 0, "interrupted": 3}
+WAITING = 3
+_EXIT_STATUS = {"completed": 0, "interrupted": WAITING}
 _OWN_TOOLS = "regnexe."
 
 
-def working_agent(options: SessionOptions, quiet: bool) -> RegnexeAgent:
+def working_agent(options: SessionOptions, quiet: bool, listener: Listener | None = None) -> RegnexeAgent:
     builder = options.builder().with_store(options.store_url())
     if not (options.model or load_settings().model):
         raise RegnexeError(
@@ -29,19 +31,25 @@ def working_agent(options: SessionOptions, quiet: bool) -> RegnexeAgent:
         )
     if not quiet:
         builder.with_event_listener(ConsoleEventListener())
+    if listener:
+        builder.with_event_listener(listener)
     return builder.build()
 
 
 def carry_on(options: SessionOptions, found: Session, decisions: Sequence[Decision], quiet: bool) -> NoReturn:
     with working_agent(options, quiet) as agent:
         session = agent.create_session(found.app_id, found.user_id, found.session_id)
-        if missing := _missing_capabilities(agent, session):
-            raise RegnexeError(
-                f"The run uses {', '.join(missing)}, which no loaded plugin provides, so nothing was changed. "
-                "Add the -p options that the run began with to this command, or end the run:\n"
-                f"  {options.command('sessions cancel', session, session.session_id)}"
-            )
+        require_capabilities(options, agent, session)
         drive(options, session, lambda: session.resume(decisions))
+
+
+def require_capabilities(options: SessionOptions, agent: RegnexeAgent, session: Session) -> None:
+    if missing := _missing_capabilities(agent, session):
+        raise RegnexeError(
+            f"The run uses {', '.join(missing)}, which no loaded plugin provides, so nothing was changed. "
+            "Add the -p options that the run began with to this command, or end the run:\n"
+            f"  {options.command('sessions cancel', session, session.session_id)}"
+        )
 
 
 def _missing_capabilities(agent: RegnexeAgent, session: Session) -> list[str]:
@@ -56,6 +64,7 @@ def _missing_capabilities(agent: RegnexeAgent, session: Session) -> list[str]:
             used[event.step_id] = event.capability_id
         elif event.type == "tool_result" and event.data["is_error"]:  # The model may have made the name up.
             used.pop(event.step_id, None)
+    agent.connect()
     loaded = {id for plugin in set(map(plugin_of, agent.marketplace.capabilities())) for id in all_ids(plugin)}
     return sorted(id for id in set(used.values()) - loaded if not id.startswith(_OWN_TOOLS))
 
@@ -64,6 +73,10 @@ def drive(options: SessionOptions, session: Session, work: Callable[[], AgentRes
     output.note(f"session: {output.line(session.session_id)}")  # First, so that it is known after a crash.
     try:
         result = work()
+        if result.pending and output.attended():
+            from regnexe_core.cli.chat.asking import settle
+
+            result = settle(session, result, lambda resume: resume())
     except KeyboardInterrupt:
         action = f"run GOAL --session {shlex.quote(session.session_id)}"
         output.note(f"Cancelled. To go on: {options.command(action, session)}")
@@ -75,13 +88,13 @@ def drive(options: SessionOptions, session: Session, work: Callable[[], AgentRes
         with suppress(RegnexeError):  # The store may be what failed.
             advise(options, session)
         raise typer.Exit(1) from None
-    _report(result, as_json=options.json)
+    report(result, as_json=options.json)
     if result.status not in ("completed", "cancelled"):
         advise(options, session)
     raise typer.Exit(_EXIT_STATUS.get(result.status, 1))
 
 
-def _report(result: AgentResult, *, as_json: bool) -> None:
+def report(result: AgentResult, *, as_json: bool) -> None:
     if as_json:
         output.json_result(_to_json(result))
     elif result.final_text:
@@ -103,7 +116,7 @@ def advise(options: SessionOptions, session: Session) -> None:
         output.note(f"The run waits for approval of {', '.join(each.capability_id for each in pending)}:")
         for approval in pending:
             output.note(f"  {describe(approval)}")
-    if options.store_url().strip().lower().startswith("memory"):
+    if not keeps_sessions(options):
         output.note("The memory store ends with this command. Use another --store to be able to carry a run on.")
     elif pending:
         ids = [each.id for each in pending]
@@ -116,6 +129,10 @@ def advise(options: SessionOptions, session: Session) -> None:
     else:
         heading = "To resume" if result else "The run has not ended. Unless it is at work elsewhere, resume it"
         output.note(f"{heading}:\n  {options.command('sessions resume', session, session.session_id)}")
+
+
+def keeps_sessions(options: SessionOptions) -> bool:
+    return not options.store_url().strip().lower().startswith("memory")
 
 
 def describe(approval: Approval) -> str:

@@ -13,6 +13,7 @@ KINDS = {CapabilityType.MCP_TOOL: "tool", CapabilityType.SKILL: "skill", Capabil
 def list_capabilities(options: Options) -> None:
     """List the tools, skills and sub-agents that an agent would have."""
     with options.builder().build() as agent:
+        agent.connect()
         capabilities = agent.marketplace.capabilities()
     if options.json:
         output.json_result([capability.to_json() for capability in capabilities])

@@ -40,9 +40,13 @@ def json_result(value: object) -> None:
 
 
 def table(rows: Sequence[Sequence[str]]) -> None:
+    result("\n".join(aligned(rows)))
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [[line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    result("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def line(text: str) -> str:
@@ -58,12 +62,17 @@ def problem(text: str) -> None:
     note(f"error: {text}")
 
 
+def attended() -> bool:
+    """Whether a person can be asked."""
+    return os.isatty(0) and os.isatty(2)
+
+
 def debugging() -> bool:
     return os.environ.get("REGNEXE_DEBUG", "") not in ("", "0")
 
 
 def show_logs() -> None:
-    handler = logging.StreamHandler()
+    handler = _NoteHandler()
     handler.setFormatter(_ShortFormatter())
     logger = logging.getLogger("regnexe")
     logger.addHandler(handler)
@@ -95,6 +104,16 @@ def each_error_once() -> Iterator[None]:
         logger.removeFilter(hold)
         for record in held:
             logger.handle(record)
+
+
+class _NoteHandler(logging.Handler):
+    """Follows `sys.stderr`, which the chat replaces while it redraws the screen."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            note(self.format(record))
+        except Exception:
+            self.handleError(record)
 
 
 class _ShortFormatter(logging.Formatter):

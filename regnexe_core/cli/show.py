@@ -21,6 +21,7 @@ def show(
 ) -> None:
     """Describe one capability and its parameters, or one plugin and its capabilities."""
     with options.builder().build() as agent:
+        agent.connect()
         data, lines = _describe(agent.marketplace, id)
     if options.json:
         output.json_result(data)

@@ -1,0 +1,1 @@
+"""The chat, and the approval prompts that other commands share with it."""

@@ -1,0 +1,45 @@
+"""A model's text as Markdown, while it arrives."""
+
+from markdown_it import MarkdownIt
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import Markdown
+from rich.segment import Segment
+
+from regnexe_core.agent.console import printable
+
+# rich would drop HTML, such as `<T>`, and a link's definition may be printed apart from its use. Both stay text.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("reference")
+
+
+class Prose:
+    """Markdown that has no live links and no escapes."""
+
+    def __init__(self, text: str) -> None:
+        self._markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
+        self._markdown.parsed = _PARSER.parse(printable(text))
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        lines = console.render_lines(self._markdown, options.update(height=None), pad=False)
+        while lines and not "".join(segment.text for segment in lines[0]):
+            del lines[0]
+        for line in lines:
+            # Once more, since the parser has decoded entities such as `&#x202e;`.
+            yield from (Segment(printable(segment.text), segment.style) for segment in line)
+            yield Segment.line()
+
+
+class Answer:
+    """The text of one reply: a part that is printed for good, and a rest that can still be redrawn."""
+
+    def __init__(self) -> None:
+        self.printed = ""
+        self.rest = ""
+
+    def take_finished_blocks(self) -> str:
+        """Move all blocks but the last, which may yet grow, from `rest` to `printed`."""
+        lines = self.rest.split("\n")[:-1]  # An unfinished line may yet turn out to belong to the block above.
+        tokens = _PARSER.parse(printable("\n".join(lines)))
+        starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
+        taken = "".join(f"{line}\n" for line in lines[: max(starts, default=0)])
+        self.printed, self.rest = self.printed + taken, self.rest[len(taken) :]
+        return taken

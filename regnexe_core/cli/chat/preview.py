@@ -1,0 +1,67 @@
+"""What a person sees of a call before deciding it. Nothing is cut short, and nothing is invisible."""
+
+import json
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from typing import Any
+
+from rich.cells import chop_cells
+from rich.text import Text
+
+from regnexe_core import Approval
+
+_UNKNOWN = (
+    "This call started before and may have taken effect. Yes runs it a second time. "
+    "Check first: if it did take effect, respond with its result."
+)
+
+
+def visible(text: str) -> str:
+    """Controls, marks of direction and characters of no width as JSON escapes. Tabs and line feeds are kept."""
+    return "".join(each if each.isprintable() or each in "\t\n" else json.dumps(each)[1:-1] for each in text)
+
+
+def preview(approval: Approval, others: int, width: int) -> Iterator[Text]:
+    inside = f" in {' > '.join(approval.path)}" if approval.path else ""
+    more = f" ({others} more after this)" if others else ""
+    yield Text(_on_one_line(f"{approval.capability_id}{inside} needs approval{more}"), "bold yellow")
+    for mark, text, style in _rows(approval.arguments):
+        # Every row has our margin, wrapped ones too, so that no argument can pass for a line of ours.
+        for index, part in enumerate(chop_cells(visible(text).expandtabs(4), max(width - 5, 10)) or [""]):
+            yield Text.assemble(("│ ", "yellow"), ("↪ " if index else mark, style or "dim"), (part, style))
+    if approval.reason == "outcome_unknown":
+        yield Text(_UNKNOWN, "yellow")
+
+
+def _rows(arguments: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+    """A mark, a line and a style each."""
+    texts = {name: value for name, value in arguments.items() if isinstance(value, str)}
+    drawn = {"command", "content"} & texts.keys()
+    if {"old_text", "new_text"} <= texts.keys():
+        drawn |= {"old_text", "new_text"}
+    if not arguments:
+        yield "", "(no arguments)", "dim"
+    for name, value in arguments.items():
+        if name not in drawn:
+            yield "", f"{_on_one_line(name)}: {json.dumps(value, ensure_ascii=False)}", ""
+    if "old_text" in drawn:
+        yield from _diff(texts["old_text"].split("\n"), texts["new_text"].split("\n"))
+    if "content" in drawn:
+        yield "", "content:" if texts["content"] else 'content: ""', ""
+        if texts["content"]:
+            yield from (("+ ", line, "green") for line in texts["content"].removesuffix("\n").split("\n"))
+    if "command" in drawn:
+        yield from (("> " if index else "$ ", line, "bold") for index, line in enumerate(texts["command"].split("\n")))
+
+
+def _diff(old: list[str], new: list[str]) -> Iterator[tuple[str, str, str]]:
+    for change, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
+        if change == "equal":
+            yield from (("  ", line, "") for line in old[old_start:old_end])
+        else:
+            yield from (("- ", line, "red") for line in old[old_start:old_end])
+            yield from (("+ ", line, "green") for line in new[new_start:new_end])
+
+
+def _on_one_line(text: str) -> str:
+    return visible(text).replace("\n", "\\n")

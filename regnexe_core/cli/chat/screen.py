@@ -1,0 +1,130 @@
+"""Draws a run. What is final is printed once; the rest is redrawn below it, and never grows taller than the screen."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from threading import Lock
+
+from rich.console import Console, ConsoleOptions, Group, RenderResult
+from rich.live import Live
+from rich.segment import Segment
+from rich.spinner import Spinner
+from rich.text import Text
+
+from regnexe_core import Event
+from regnexe_core.agent.console import one_line, printable
+from regnexe_core.cli import output
+from regnexe_core.cli.chat.answer import Answer, Prose
+from regnexe_core.cli.chat.calls import Calls
+
+_FRAME_SECONDS = 0.125
+
+
+def new_console() -> Console:
+    return Console(file=sys.stderr, markup=False, emoji=False, highlight=False)
+
+
+class Screen:
+    """An event listener."""
+
+    def __init__(self, *, show_calls: bool) -> None:
+        self._console = new_console()
+        self._show_calls = show_calls
+        self._calls, self._answer = Calls(), Answer()
+        self._last_reply = ""
+        self._activity = "Working"
+        self._spinner = Spinner("dots", style="cyan")
+        self._next_split = 0.0
+        self._lock = Lock()  # Guards the tree, which rich draws from a thread of its own. Never held while printing.
+
+    def say(self, text: str, style: str = "") -> None:
+        self._console.print(Text(printable(text), style))
+
+    def table(self, rows: list[list[str]]) -> None:
+        for line in output.aligned(rows):
+            self._console.print(_cut(Text(line)))
+
+    @contextmanager
+    def live(self) -> Iterator[None]:
+        with Live(self, console=self._console, transient=True, refresh_per_second=1 / _FRAME_SECONDS):
+            yield
+
+    def recall(self, events: Sequence[Event]) -> None:
+        """Show recorded turns. Calls that still wait stay in the tree, for when the run goes on."""
+        self._calls = Calls()
+        for event in events:
+            if event.type == "run_started" and not event.path:
+                self._console.print(Text.assemble(("\n> ", "bold cyan"), printable(event.data["task"])))
+            self(event)
+
+    def end_turn(self) -> None:
+        self._finish_reply(self._answer.printed + self._answer.rest)
+        with self._lock:
+            for call in self._calls.roots:
+                call.abandon()
+        self._print_finished_calls()
+        self._calls, self._last_reply = Calls(), ""
+
+    def __call__(self, event: Event) -> None:
+        if self._show_calls:
+            with self._lock:
+                self._calls.apply(event)
+            self._print_finished_calls()
+        if not event.path:
+            self._follow(event)
+
+    def _follow(self, event: Event) -> None:
+        data = event.data
+        self._activity = "Thinking" if event.type == "reasoning_delta" else "Working"
+        match event.type:
+            case "text_delta":
+                self._answer.rest += data["text"]
+                self._make_room()
+            case "model_retried":
+                void, self._answer = self._answer, Answer()
+                lead = "Disregard the unfinished answer above. " if void.printed else ""
+                self.say(f"{lead}Asking the model again: {one_line(data['reason'], 200)}", "yellow")
+            case "model_replied":
+                self._finish_reply(data["text"])
+            case "history_compacted":
+                self.say("Older turns were compacted to make room.", "dim")
+            case "run_finished" if (result := data["result"]).status != "interrupted":
+                # The result of a skill that was started by its name is no reply of this run.
+                if result.status == "completed" and result.final_text.strip() != self._last_reply.strip():
+                    self._finish_reply(result.final_text)
+                self.end_turn()
+
+    def _make_room(self) -> None:
+        """Text is held back while it fits, because only then can a retry take it off the screen."""
+        rest, (width, height) = self._answer.rest, self._console.size
+        if time.monotonic() >= self._next_split and rest.count("\n") + len(rest) // width > height // 2:
+            if (blocks := self._answer.take_finished_blocks()).strip():
+                self._console.print(Group(Prose(blocks), Text()))
+            self._next_split = time.monotonic() + _FRAME_SECONDS
+
+    def _finish_reply(self, text: str) -> None:
+        answer, self._answer, self._last_reply = self._answer, Answer(), text
+        if (rest := text.removeprefix(answer.printed)).strip():
+            self._console.print(Prose(rest))
+
+    def _print_finished_calls(self) -> None:
+        with self._lock:
+            finished = self._calls.take_finished()
+        for call in finished:
+            self._console.print(Group(*map(_cut, call.lines())))
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        with self._lock:
+            calls = [_cut(line) for call in self._calls.roots for line in call.lines()]
+        room = max(console.height - 2, 1)
+        self._spinner.update(text=Text(f"{self._activity} (Ctrl-C cancels)", "dim"))
+        parts = Group(Prose(self._answer.rest), *calls[-room:], self._spinner)
+        for line in console.render_lines(parts, options.update(height=None), pad=False)[-room:]:
+            yield from line
+            yield Segment.line()
+
+
+def _cut(line: Text) -> Group:
+    line.no_wrap, line.overflow = True, "ellipsis"
+    return Group(line)  # Printed bare, a text would lose these two settings.
