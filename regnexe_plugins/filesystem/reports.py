@@ -79,7 +79,7 @@ def lines_in_folder(root: Root, walk: Walk, glob: Glob, pattern: regex.Pattern[s
             skipped.append(name)
     if skipped:
         examples = ", ".join(islice(skipped, 5))
-        yield f"[No other matches. Skipped {len(skipped)} that cannot be read as {encoding} text, such as: {examples}]"
+        yield f"[Skipped {len(skipped)} file(s) that cannot be read as {encoding} text, such as: {examples}]"
 
 
 def _is_named(entry: Entry, walk: Walk, glob: Glob) -> bool:

@@ -1,0 +1,47 @@
+import pytest
+
+from regnexe_core import PluginError
+from regnexe_core.testing import ScriptedModel, call
+from regnexe_plugins.filesystem import FileSystem
+from tests.support.agents import with_plugins
+
+CHANGES = [
+    ("create_file", {"path": "new"}),
+    ("edit_file", {"path": "f", "old_text": "a", "new_text": "b"}),
+    ("delete_file", {"path": "f"}),
+    ("move_file", {"source": "f", "destination": "new"}),
+]
+
+
+@pytest.mark.parametrize(("tool", "arguments"), CHANGES)
+@pytest.mark.parametrize(("read_only", "status"), [(False, "interrupted"), (True, "completed")])
+def test_a_change_asks_or_in_read_only_mode_is_refused_unasked(root, tool, arguments, read_only, status):
+    (root / "f").write_text("a")
+    model = ScriptedModel([call(f"filesystem.{tool}", **arguments), "Done."])
+    with with_plugins(FileSystem(root=root, read_only=read_only)).with_model(model).build() as agent:
+        assert agent.invoke("Go.").status == status
+    assert {file.name: file.read_text() for file in root.iterdir()} == {"f": "a"}
+
+
+def test_edits_in_one_reply_all_land(root):
+    (root / "f").write_text("".join(f"<{n}>" for n in range(20)))
+    edits = [call("filesystem.edit_file", path="f", old_text=f"<{n}>", new_text="x") for n in range(20)]
+    builder = with_plugins(FileSystem(root)).with_interrupt_on({"filesystem.*": False})
+    with builder.with_model(ScriptedModel([edits, "Done."])).build() as agent:
+        agent.invoke("Go.")
+    assert (root / "f").read_text() == "x" * 20
+
+
+def test_the_root_is_the_working_folder_unless_configured(root, monkeypatch):
+    (root / "f").touch()
+    monkeypatch.chdir(root.parent)
+    with with_plugins(FileSystem).build() as agent:
+        assert "root/\n  f" in agent.call("filesystem.list_directory_tree")
+    monkeypatch.setenv("REGNEXE_FILESYSTEM_ROOT", "root")
+    with with_plugins(FileSystem).build() as agent:
+        assert agent.call("filesystem.list_directory_tree") == "f"
+
+
+def test_a_missing_root_is_a_mistake(root):
+    with pytest.raises(PluginError, match="not a folder"):
+        FileSystem(root / "missing")
