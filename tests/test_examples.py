@@ -56,9 +56,10 @@ RUNS = {
         "Invoice(customer='Acme', euros=120.5, due=datetime.date(2030, 5, 1))\n",
     ),
 }
+TESTED_WITH_THEIR_PLUGINS = {"tidy_folder.py"}
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+@pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - TESTED_WITH_THEIR_PLUGINS))
 def test_example_prints_what_its_run_produced(name, tmp_path):
     steps, printed = RUNS[name]
     with ModelServer(playing(*steps)) as server:
