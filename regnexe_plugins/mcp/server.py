@@ -15,7 +15,7 @@ from regnexe_core import DirectCall, RegnexeAgent, RegnexeError, ToolError
 from regnexe_core.extend import CommandOptions
 from regnexe_plugins.mcp.server_calls import Calls, Outcome, Progress
 from regnexe_plugins.mcp.server_catalogue import Catalogue, catalogue_of, instructions_of, tool_of
-from regnexe_plugins.mcp.server_streams import reserve_stdin
+from regnexe_plugins.mcp.server_streams import reserve_stdin, sendable
 
 
 async def serve(options: CommandOptions) -> None:
@@ -70,4 +70,4 @@ class _Handlers:
             goal = DirectCall(self._catalogue[params.name].capability_id, params.arguments or {})
             return await self._calls.run(goal, request, params)
         except RegnexeError as error:
-            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+            return types.CallToolResult(content=[types.TextContent(text=sendable(str(error)))], is_error=True)

@@ -14,6 +14,7 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from regnexe_core import AgentResult, Approval, DirectCall, Event, RegnexeAgent, Session, ToolError
 from regnexe_plugins.mcp.server_approvals import ask, check_askable, decisions_from, question_about
+from regnexe_plugins.mcp.server_streams import sendable
 
 MAX_WAITING_CALLS = 256
 
@@ -43,7 +44,7 @@ class Progress:
             return
         if event.session_id in self._requests:
             request, count = self._requests[event.session_id]
-            await request.session.report_progress(next(count), message=message)
+            await request.session.report_progress(next(count), message=sendable(message))
 
 
 @dataclass
@@ -76,7 +77,7 @@ class Calls:
             return await self._set_aside(call)
         if result.status != "completed":  # A run that failed may still have approvals that wait.
             await self._end(call)
-        return types.CallToolResult(content=[types.TextContent(text=result.raise_for_status().final_text)])
+        return types.CallToolResult(content=[types.TextContent(text=sendable(result.raise_for_status().final_text))])
 
     async def _drive(self, call: _Call, request: ServerRequestContext, answers: types.InputResponses) -> AgentResult:
         if call.pending:

@@ -8,6 +8,7 @@ from mcp import types
 
 from regnexe_core import CapabilityDescriptor, CapabilityType, Marketplace
 from regnexe_core.extend import plugin_of
+from regnexe_plugins.mcp.server_streams import sendable
 
 # Stricter than MCP, because clients hand the names on to model vendors.
 MAX_NAME_LENGTH = 64
@@ -44,7 +45,7 @@ def tool_of(name: str, capability: CapabilityDescriptor) -> types.Tool:
     return types.Tool(
         name=name,
         title=capability.capability_id,
-        description=capability.description,
+        description=sendable(capability.description),
         input_schema={"type": "object", **capability.parameters},
         annotations=types.ToolAnnotations(
             read_only_hint=capability.read_only, idempotent_hint=capability.read_only or capability.idempotent
@@ -54,4 +55,5 @@ def tool_of(name: str, capability: CapabilityDescriptor) -> types.Tool:
 
 def instructions_of(catalogue: Catalogue) -> str | None:
     plugins = dict.fromkeys(map(plugin_of, catalogue.values()))
-    return "\n\n".join(f"## {each.plugin_id}\n\n{each.instructions}" for each in plugins if each.instructions) or None
+    guides = [f"## {each.plugin_id}\n\n{each.instructions}" for each in plugins if each.instructions]
+    return sendable("\n\n".join(guides)) or None

@@ -1,4 +1,4 @@
-"""Standard input, kept for the protocol alone."""
+"""Keeping the streams fit for the protocol."""
 
 import os
 
@@ -18,3 +18,8 @@ def reserve_stdin() -> anyio.AsyncFile[str]:
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     return _Requests(requests)
+
+
+def sendable(text: str) -> str:
+    """One lone surrogate, as in an undecodable file name, would end the SDK's writer and the server with it."""
+    return text.encode(errors="backslashreplace").decode()

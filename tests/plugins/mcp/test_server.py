@@ -63,6 +63,11 @@ class Shop:
         ctx.progress("refunding")
         return note(f"refunded {order}")
 
+    @agent_tool("Fail on an undecodable file name.")
+    def garbled(self, ctx: ToolContext) -> None:
+        ctx.progress("file" + chr(0xDCFF))
+        raise ToolError("No file" + chr(0xDCFF))
+
     @agent_tool("Time out.", timeout=0.01)
     async def late(self) -> None:
         await asyncio.sleep(20)
@@ -108,6 +113,10 @@ def text(result, *, error=False):
     return result.content[0].text
 
 
+async def ignore(*report):
+    pass
+
+
 class Person:
     def __init__(self, *actions):
         self.actions, self.questions = list(actions), []
@@ -134,6 +143,7 @@ async def test_client_that_cannot_ask_gets_public_ungated_tools_only(folder, mod
         for name, arguments, message in [
             ("shop__quote", {"item": "none"}, "Sold out."),
             ("shop__quote", {}, "item"),
+            ("shop__garbled", {}, "No file"),
             ("shop__late", {}, "may have taken effect"),
             ("shop__refund", {"order": "7"}, "cannot ask"),
             (tools["shop." + "long" * 15].name, {}, "cannot ask"),
@@ -141,7 +151,7 @@ async def test_client_that_cannot_ask_gets_public_ungated_tools_only(folder, mod
             ("shop__clerk__till", {}, "no tool named"),
             ("shop.clerk.till", {}, "no tool named"),
         ]:
-            assert message in text(await client.call_tool(name, arguments), error=True)
+            assert message in text(await client.call_tool(name, arguments, progress_callback=ignore), error=True)
     assert ledger(folder) == []
 
 
