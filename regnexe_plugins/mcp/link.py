@@ -19,6 +19,10 @@ MAX_PAGES = 1_000
 MAX_TOOLS = 20_000
 
 
+class _NotDelivered(ToolError):
+    pass
+
+
 class Link:
     def __init__(self, name: str, settings: Settings, root: Path | None) -> None:
         self._name = name
@@ -50,11 +54,20 @@ class Link:
             except Exception as error:
                 if isinstance(error, ConnectionClosedError | SessionNotFoundError):
                     connection.drop()
+                    if self._tools is not None:
+                        return self._tools
                 raise PluginError(f"{self._label} did not list its tools: {connection.explain(error)}") from None
             self._listed_at = (connection, changes)
             return self._tools
 
     async def call(self, name: str, arguments: dict[str, Any], progress: Callable[[str], None]) -> Any:
+        try:
+            return await self._call(name, arguments, progress)
+        except _NotDelivered:
+            # Only now do we learn that an HTTP server has restarted. It has not seen the call, so this is no repeat.
+            return await self._call(name, arguments, progress)
+
+    async def _call(self, name: str, arguments: dict[str, Any], progress: Callable[[str], None]) -> Any:
         connection = await self._connected(ToolError)
 
         async def report(done: float, total: float | None, message: str | None) -> None:
@@ -89,7 +102,7 @@ class Link:
         reason = connection.explain(error)
         if _never_arrived(error):
             connection.drop()
-            return ToolError(f"{self._label} was not reached, so the tool did not run. Call it again. {reason}")
+            return _NotDelivered(f"{self._label} was not reached, so the tool did not run: {reason}")
         if isinstance(error, ConnectionClosedError):
             connection.drop()
         if isinstance(error, ConnectionClosedError) or connection.failed_on_the_way(error):

@@ -1,6 +1,7 @@
 """The plugin instance of a server: its tools, for callers on any event loop."""
 
 import asyncio
+import atexit
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
@@ -43,6 +44,9 @@ class ServerTools:
                 self._portal = self._stack.enter_context(start_blocking_portal())
                 self._link = Link(self._name, self._settings, self._root)
                 self._stack.callback(self._portal.call, self._link.close)
+                # For an agent that is never closed: later in the shutdown our thread could no longer answer.
+                atexit.register(self._stack.close)
+                self._stack.callback(atexit.unregister, self._stack.close)
             self._users += 1
         return self
 

@@ -11,6 +11,7 @@ from mcp import types
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import BaseModel
+from starlette.responses import Response
 
 
 class PagedServer(MCPServer):
@@ -74,7 +75,7 @@ async def work(seconds: float, ctx: Context) -> str:
 @server.tool()
 async def grow(ctx: Context) -> str:
     server.add_tool(lambda: "new", name="grown")
-    await ctx.notify_tools_changed()
+    await (ctx.session.send_tool_list_changed() if os.environ.get("HANDSHAKE") else ctx.notify_tools_changed())
     await anyio.sleep(0.2)
     return "grew"
 
@@ -86,9 +87,20 @@ def die(tally: str) -> str:
     os._exit(1)
 
 
+def handshake_only(app):
+    """As a server from before the protocol of 2026-07-28, which has sessions."""
+
+    async def older(scope, receive, send):
+        modern = dict(scope.get("headers", ())).get(b"mcp-protocol-version", b"") >= b"2026"
+        await (Response(status_code=400) if modern else app)(scope, receive, send)
+
+    return older
+
+
 if __name__ == "__main__":
     if sys.argv[1:]:
-        config = uvicorn.Config(server.streamable_http_app(), log_level="error")
+        app = server.streamable_http_app()
+        config = uvicorn.Config(handshake_only(app) if os.environ.get("HANDSHAKE") else app, log_level="error")
         uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
     else:
         server.run()

@@ -8,8 +8,9 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -28,9 +29,11 @@ def stdio(**settings):
 
 
 @contextmanager
-def http_server():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        process = subprocess.Popen([sys.executable, SERVER, str(listener.fileno())], pass_fds=[listener.fileno()])
+def http_server(port=0, **variables):
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        process = subprocess.Popen(
+            [sys.executable, SERVER, str(listener.fileno())], pass_fds=[listener.fileno()], env=os.environ | variables
+        )
         port = listener.getsockname()[1]
     try:
         yield f"http://127.0.0.1:{port}/mcp"
@@ -163,6 +166,27 @@ def test_an_http_server_that_dies_in_a_call_differs_from_one_that_is_down(tmp_pa
             agent.call("s.pid", {})
     assert not isinstance(raised.value, OutcomeUnknown)
     assert (tmp_path / "tally").read_text() == "x"
+
+
+def test_an_older_server_tells_of_changes_and_is_found_again_after_a_restart():
+    with ExitStack() as stack:
+        with http_server(HANDSHAKE="1") as url:
+            agent = stack.enter_context(with_plugins(mcp_server("s", url=url)).build())
+            agent.call("s.grow", {})
+            assert agent.call("s.grown", {}) == "new"
+        with http_server(urlsplit(url).port, HANDSHAKE="1"):
+            assert agent.call("s.echo", {"text": "back"}) == "back"
+
+
+def test_a_program_that_never_closes_its_agent_exits_and_leaves_no_server():
+    code = f"""
+from regnexe_core import RegnexeAgentBuilder
+from regnexe_plugins.mcp import mcp_server
+plugin = mcp_server("s", command={sys.executable!r}, args=[{str(SERVER)!r}])
+agent = RegnexeAgentBuilder().with_plugin(plugin).build()
+print(agent.call("s.pid", {{}}))
+"""
+    assert not is_running(int(subprocess.check_output([sys.executable, "-c", code], timeout=20)))
 
 
 def test_a_server_gets_its_variables_and_no_model_keys(monkeypatch):
