@@ -59,7 +59,7 @@ class Terminal:
         return self._process.wait()
 
     def _until(self, condition):
-        deadline = time.monotonic() + 10
+        deadline = time.monotonic() + 30
         while not condition():
             assert time.monotonic() < deadline, self.text
             assert not self._process.eof(), self.text

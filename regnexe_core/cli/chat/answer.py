@@ -20,8 +20,9 @@ class Prose:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         lines = console.render_lines(self._markdown, options.update(height=None), pad=False)
-        while lines and not "".join(segment.text for segment in lines[0]):
-            del lines[0]
+        for end in (0, -1):
+            while lines and not "".join(segment.text for segment in lines[end]).strip():
+                del lines[end]
         for line in lines:
             # Once more, since the parser has decoded entities such as `&#x202e;`.
             yield from (Segment(printable(segment.text), segment.style) for segment in line)

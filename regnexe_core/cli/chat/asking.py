@@ -23,6 +23,7 @@ def settle(session: Session, result: AgentResult, watch: Callable[[Work], AgentR
         except KeyboardInterrupt:
             session.cancel()
             raise
+        output.note("")
         try:
             result = watch(partial(session.resume, [decision]))
         except ToolError as error:  # The edited arguments do not fit, so the call still waits.
@@ -32,7 +33,6 @@ def settle(session: Session, result: AgentResult, watch: Callable[[Work], AgentR
 
 def _decide(approval: Approval, others: int) -> Decision:
     console = new_console()
-    console.print()
     for line in preview(approval, others, console.width):
         console.print(line, soft_wrap=True)
     discard_typed_ahead()

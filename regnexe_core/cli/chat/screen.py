@@ -55,7 +55,7 @@ class Screen:
         self._calls = Calls()
         for event in events:
             if event.type == "run_started" and not event.path:
-                self._console.print(Text.assemble(("\n> ", "bold cyan"), printable(event.data["task"])))
+                self._console.print(Text.assemble(("> ", "bold cyan"), printable(event.data["task"])))
             self(event)
 
     def end_turn(self) -> None:
@@ -106,13 +106,13 @@ class Screen:
     def _finish_reply(self, text: str) -> None:
         answer, self._answer, self._last_reply = self._answer, Answer(), text
         if (rest := text.removeprefix(answer.printed)).strip():
-            self._console.print(Prose(rest))
+            self._console.print(Group(Prose(rest), Text()))
 
     def _print_finished_calls(self) -> None:
         with self._lock:
             finished = self._calls.take_finished()
         for call in finished:
-            self._console.print(Group(*map(_cut, call.lines())))
+            self._console.print(Group(*map(_cut, call.lines()), Text()))
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         with self._lock:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from regnexe_core import Event
+from regnexe_core.cli.chat.screen import Screen
 from tests.support.command_line import regnexe
 from tests.support.model_server import ModelServer, call, fail
 from tests.support.terminal import Terminal
@@ -60,10 +62,15 @@ def test_answers_are_markdown_shown_once_and_inert_and_errors_keep_the_chat():
 
 
 def test_each_decision_reaches_the_run_and_typing_ahead_decides_nothing(plugins):
-    script = [call("wait"), call("sh", command="ls\u202e\nrm x", cwd="/x"), call("sh", command="ls")]
-    script += [call("change", old_text="a\nb", new_text="a\nc"), call("hang"), "Over."]
-    with ModelServer(script) as server, Terminal("chat", *plugins, env=server.env) as terminal:
-        terminal.say("Go.", expect="halfway")
+    script = [
+        call("orchestration.create_sub_agent", task="Do."),
+        call("wait"),
+        call("sh", command="ls\u202e\nrm x", cwd="/x"),
+        call("sh", command="ls"),
+    ]
+    script += [call("change", old_text="a\nb", new_text="a\nc"), call("hang"), "Report.", "Over."]
+    with ModelServer(script) as server, Terminal("chat", *plugins, "-p", "orchestration", env=server.env) as terminal:
+        terminal.say("Go.", expect="│ ● wait\n│ └ halfway")
         terminal.send("y\ry")
         Path("go").touch()
         terminal.answer(QUESTION, "n\r")
@@ -78,7 +85,7 @@ def test_each_decision_reaches_the_run_and_typing_ahead_decides_nothing(plugins)
         terminal.answer("back):", "It worked.\r")
         terminal.see("Over.")
     assert Path("ran").read_text() == "ls -l\n"
-    _, rejected, _, changed, responded = server.requests[-1].results
+    _, rejected, _, changed, responded = server.requests[-2].results
     assert "Too risky." in rejected
     assert (changed, responded) == ("changed 1", "It worked.")
 
@@ -138,3 +145,14 @@ def test_without_a_terminal_each_line_is_a_goal_and_nothing_is_approved(plugins)
     assert (process.returncode, process.stdout) == (3, "Hi.\n")
     assert server.requests[-1].texts("user") == ["Hello.", "List."]
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(("paragraphs", "printed"), [(2, False), (200, True)])
+def test_the_text_of_a_retried_request_is_removed_or_disowned(capsys, paragraphs, printed):
+    screen = Screen(show_calls=True)
+    screen(Event("text_delta", data={"text": "Void.\n\n" * paragraphs}))
+    screen(Event("model_retried", data={"reason": "cut off"}))
+    screen(Event("text_delta", data={"text": "Valid."}))
+    screen(Event("model_replied", data={"text": "Valid."}))
+    shown = capsys.readouterr().err
+    assert ("Void." in shown, "Disregard" in shown, shown.count("Valid.")) == (printed, printed, 1)

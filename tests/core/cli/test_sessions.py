@@ -82,7 +82,8 @@ def test_a_call_that_crashed_waits_for_a_person_and_can_be_cancelled(tools):
         stopped = regnexe("run", "Refund.", *tools(SHOP), "--session", "s", env=server.env)
         assert regnexe(*printed(stopped, "approvals approve"), env=server.env).returncode == 9
         refused = regnexe("run", "Again.", "-p", "tools.py", "--session", "s", env=server.env)
-        assert regnexe(*printed(refused, "sessions resume"), env=server.env).returncode == 3
+        assert "RESULT" in printed(refused, "approvals respond")
+        assert regnexe("sessions", "resume", "s", "-p", "tools.py", env=server.env).returncode == 3
     assert 'refund {"order": 13} (outcome_unknown' in succeeded(regnexe("approvals"))
     assert as_json("sessions", "cancel", "s")["cancelled"] is True
     assert (as_json("approvals"), refunds()) == ([], ["13:default"])
