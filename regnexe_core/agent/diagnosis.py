@@ -60,7 +60,13 @@ def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
         if settings.model:
             models.get(None)
 
+    for plugin in plugins:
+        if plugin.connects:
+            message = "its tools are not checked, since that would start it. `regnexe list` connects to it."
+            loaded.warnings.append(Problem(f"plugin {plugin.plugin_id!r}", message))
     takers = [plugin.plugin_id for plugin in plugins if plugin.configurable]
     for id in sorted(settings.plugins.keys() - set(takers)):
-        loaded.warnings.append(Problem(FILE, f"no plugin takes the config [plugins.{id}].{did_you_mean(id, takers)}"))
+        loaded.warnings.append(
+            Problem(FILE, f"no loaded plugin takes the config [plugins.{id}].{did_you_mean(id, takers)}")
+        )
     return Diagnosis([*loaded.problems, *hooks.problems()], loaded.warnings, marketplace)

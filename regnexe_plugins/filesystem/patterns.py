@@ -65,6 +65,8 @@ class Glob:
 
 def name_glob(pattern: str) -> Glob:
     """A word without wildcards or folders stands for any name that holds it."""
+    if regex.search(r"(?<!\\)\{[^}]*,", pattern):
+        raise ToolError(f"Globs have no braces, so {pattern!r} would match nothing. Search once for each choice.")
     line = pattern.removeprefix(".") if pattern.startswith("./") else pattern
     if not any(sign in line for sign in "*?[/"):
         line = f"*{line}*"

@@ -20,6 +20,8 @@ class Root:
         """What the path leads to, with every link followed. It need not exist."""
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.")
+        if path.partition("/")[0] == "~":
+            raise ToolError(f"{path!r} is outside the root folder: ~ has no meaning here. Use a relative path.")
         real = Path(os.path.realpath(self.path / path))
         # At a loop of links realpath gives up and leaves later links unresolved, so its answer is checked too.
         if not real.is_relative_to(self.path) or Path(os.path.realpath(real)) != real:
@@ -55,8 +57,11 @@ def refuse_database(path: Path) -> None:
     """Closing any handle on a SQLite file drops this process's locks on it, and it may be the agent's own store."""
     if os.path.isdir(path):
         return
-    siblings = (f"{path}{suffix}" for suffix in _DATABASE_SUFFIXES)
-    if path.name.endswith(_DATABASE_SUFFIXES) or any(map(os.path.isfile, siblings)):
+    name = str(path)
+    database = name.rpartition("-")[0] if name.endswith(_DATABASE_SUFFIXES) else name
+    is_open = os.path.isfile(f"{database}-wal") and os.path.isfile(f"{database}-shm")
+    is_store = os.path.isfile(f"{database}-claims") and not os.path.getsize(f"{database}-claims")
+    if is_open or (is_store and os.path.isfile(database)):
         raise ToolError(f"{path.name!r} looks like part of a SQLite database in use, so it is left alone.")
 
 

@@ -79,7 +79,7 @@ class Connection:
         if isinstance(error, TimeoutError):
             text = f"no answer within {self._settings.connect_timeout:g} seconds. Raise `connect_timeout` if it is slow"
         elif isinstance(error, OSError):
-            text += ". Check `command` and `cwd`"
+            text += ". Check `command`, whose arguments belong in `args`, and `cwd`"
         elif self._settings.url and not hasattr(self, "client"):
             text += (f" (HTTP {self._status})" if self._status else "") + ". Check `url` and `headers`"
         last_words = self._log.last_words() if self._log and self._ended else ""

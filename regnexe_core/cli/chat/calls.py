@@ -37,7 +37,7 @@ class Call:
 
     def abandon(self) -> None:
         if self.state in ("running", "waiting"):
-            self.state, self.detail = "failed", "did not finish"
+            self.state, self.detail = "failed", "did not run" if self.state == "waiting" else "did not finish"
         for child in self.children:
             child.abandon()
 

@@ -94,3 +94,16 @@ def test_a_database_in_use_is_left_alone(use, root):
             with pytest.raises(ToolError, match="SQLite"):
                 use(tool, **arguments)
         assert "Skipped 3" in use("search_in_directory", pattern="SQLite")
+
+
+def test_a_file_that_is_only_named_like_part_of_a_database_is_an_ordinary_one(use, root):
+    (root / "insurance").write_text("policy")
+    use("create_file", path="insurance-claims", content="none")
+    assert "policy" in use("view_file", path="insurance")
+
+
+def test_what_a_shell_would_expand_is_refused_and_not_taken_literally(use, root):
+    with pytest.raises(ToolError, match="outside the root"):
+        use("create_file", path="~/notes.txt", content="")
+    with pytest.raises(ToolError, match="no braces"):
+        use("search_files", pattern="*.{txt,py}")
