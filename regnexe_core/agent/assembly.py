@@ -30,6 +30,7 @@ from regnexe_core.runtime.connections import Connections
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.limits import Limits
 from regnexe_core.runtime.middleware import Middleware, checked
+from regnexe_core.runtime.offer import FIRST_OFFER
 
 logger = logging.getLogger("regnexe")
 
@@ -75,6 +76,7 @@ def assemble(wishes: Wishes, settings: Settings) -> RegnexeAgent:
         system_prompt=_system_prompt(wishes),
         limits=limits_of(wishes, settings),
         history=wishes.history,
+        pinned=pinned_of(wishes, settings, marketplace, loaded),
         rules=rules,
         listeners=tuple(wishes.listeners),
         middleware=cache(
@@ -153,6 +155,17 @@ def check_mentions(marketplace: Marketplace, loaded: Loaded, configs: Configs, r
 
 def _connecting(loaded: Loaded) -> list[PluginDescriptor]:
     return [plugin for plugin in (*loaded.named, *loaded.discovered) if plugin.connects]
+
+
+def pinned_of(wishes: Wishes, settings: Settings, marketplace: Marketplace, loaded: Loaded) -> list[str]:
+    pinned = list(dict.fromkeys([*wishes.pinned, *settings.pinned]))
+    if len(pinned) >= FIRST_OFFER:
+        raise PluginError(f"{len(pinned)} capabilities are pinned. Pin at most {FIRST_OFFER - 1}.")
+    later = tuple(f"{plugin.plugin_id}." for plugin in _connecting(loaded))
+    for id in pinned:
+        if not id.startswith(later):
+            marketplace.resolve(id)
+    return pinned
 
 
 def limits_of(wishes: Wishes, settings: Settings) -> Limits:

@@ -101,6 +101,11 @@ class RegnexeAgentBuilder:
         self._wishes.search = ranker
         return self
 
+    def with_pinned(self, *capability_ids: str) -> Self:
+        """Capabilities that are always offered, however large the marketplace."""
+        self._wishes.pinned += capability_ids
+        return self
+
     def with_hooks(self, *hooks: object) -> Self:
         """Modules or objects with `hookimpl` functions, as an entry point would bring them."""
         self._wishes.hooks += hooks

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from regnexe_core.agent.assembly import RANKERS, STORES, check_mentions, check_set_up, choose, limits_of, models_of
+from regnexe_core.agent.assembly import (
+    RANKERS,
+    STORES,
+    check_mentions,
+    check_set_up,
+    choose,
+    limits_of,
+    models_of,
+    pinned_of,
+)
 from regnexe_core.agent.builder import RegnexeAgentBuilder
 from regnexe_core.agent.channels import channels, discovery_of
 from regnexe_core.agent.config import Configs
@@ -51,6 +60,8 @@ def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
         check_mentions(marketplace, loaded, configs, Rules(settings.interrupt_on | wishes.rules))
     with noting("settings"):
         limits_of(wishes, settings)
+    with noting("pinned"):
+        pinned_of(wishes, settings, marketplace, loaded)
     with noting("settings"):
         choose("ranker", wishes.search or settings.search or "words", RANKERS, hooks)
     with noting("settings"):

@@ -26,6 +26,7 @@ class Settings:
     search: str | None = None
     load: list[str] = field(default_factory=list)
     """What the command line loads as if it were given with -p."""
+    pinned: list[str] = field(default_factory=list)
     allow: list[str] | None = None
     deny: list[str] = field(default_factory=list)
     plugins: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)

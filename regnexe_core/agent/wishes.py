@@ -38,6 +38,7 @@ class Wishes:
     tool_aliases: dict[str, Any] = field(default_factory=dict)
     model_aliases: dict[str, str] = field(default_factory=dict)
     marketplace: Marketplace | None = None
+    pinned: list[str] = field(default_factory=list)
     search: str | None = None
     configs: dict[str, dict[str, Any]] = field(default_factory=dict)
     store: Store | str | None = None

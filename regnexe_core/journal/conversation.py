@@ -1,9 +1,12 @@
 """The messages that a model is sent, with an estimate of their size."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from regnexe_core.models.messages import Message, ToolCall
+
+MAX_FOUND = 48
 
 
 def estimated_tokens(message: Message) -> int:
@@ -18,7 +21,7 @@ class Conversation:
 
     messages: list[Message] = field(default_factory=list)
     found: dict[str, None] = field(default_factory=dict)
-    """The ids that calls have brought into the offer, in order."""
+    """The ids that searches and calls have brought into the offer, in order."""
     task: Message | None = None
     """The latest goal, which compaction keeps word for word."""
     summary: str = ""
@@ -32,6 +35,13 @@ class Conversation:
     def add(self, message: Message, *, counted: int = 0) -> None:
         self.messages.append(message)
         self.tokens = counted or self.tokens + estimated_tokens(message)
+
+    def bring(self, ids: Sequence[str]) -> None:
+        """Past `MAX_FOUND` the oldest leave the offer, though never the framework's own tools. They stay callable."""
+        self.found.update(dict.fromkeys(ids[:MAX_FOUND]))
+        if (excess := len(self.found) - MAX_FOUND) > 0:
+            for id in [id for id in self.found if id not in ids and not id.startswith("regnexe.")][:excess]:
+                del self.found[id]
 
     def set_task(self, text: str) -> None:
         self.task = Message.of("user", text)

@@ -32,6 +32,7 @@ def fold(state: SessionState, record: Record) -> None:
             run = state.runs[record.run]
             run.asking = True
             run.goal.requests += 1
+            run.conversation.bring(record.found)
         case ModelReplied():
             _model_replied(state, record)
         case CallStarted():
@@ -152,9 +153,9 @@ def _close_calls(run: Run) -> None:
         else:
             run.conversation.add(Message("tool", results))
         for call in run.calls:
-            run.conversation.found.update(dict.fromkeys(call.result.found if call.result else ()))
+            run.conversation.bring(call.result.found if call.result else ())
             if _is_oversized(call):
-                run.conversation.found[READ_RESULT] = None
+                run.conversation.bring([READ_RESULT])
         run.calls = []
 
 

@@ -74,6 +74,8 @@ class ChildStarted(_Record):
 class ModelRequested(_Record):
     run: str
     model: str
+    found: tuple[str, ...] = ()
+    """Capabilities that are offered from this request on."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
-"""The framework's own tools. A run is offered one only after a call has shown a use for it."""
+"""The framework's own tools. A run is offered one only once there is a use for it."""
 
 import asyncio
 from collections.abc import Iterable
 from functools import cache
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from regnexe_core.errors import ToolError
 from regnexe_core.journal.fold import page
@@ -13,11 +13,14 @@ from regnexe_core.journal.state import Run
 from regnexe_core.plugins.decorators import agent_tool, plugin
 from regnexe_core.plugins.descriptors import CapabilityDescriptor
 from regnexe_core.plugins.scanner import describe
+from regnexe_core.runtime.offer import FIRST_OFFER, search
+from regnexe_core.runtime.prompt import named
 from regnexe_core.runtime.scope import agent_of, find, public
 from regnexe_core.runtime.skills import read_bundled
 from regnexe_core.runtime.work import Work
 
 READ_SKILL_FILE = "regnexe.read_skill_file"
+MATCHES_OF_A_QUERY = 5
 
 
 class Found(str):
@@ -37,6 +40,20 @@ class Aids:
 
     def __init__(self, work: Work, run: Run) -> None:
         self._work, self._run = work, run
+
+    @agent_tool(read_only=True)
+    async def search_capabilities(self, queries: Annotated[list[str], Field(min_length=1, max_length=16)]) -> Found:
+        """Find more tools. Those you see are a few of many, so search before you say that something cannot be done.
+
+        What is found can be called from your next reply on.
+
+        Args:
+            queries: A few words for each thing that you need to do.
+        """
+        found = await search(self._work.host, self._run, queries, min(MATCHES_OF_A_QUERY * len(queries), FIRST_OFFER))
+        lines = [f"{name}: {' '.join(each.description[:200].split())}" for name, each in named(found).items()]
+        text = "You can now call:\n" + "\n".join(lines) if lines else "Nothing matches. Try other words."
+        return Found(text, (each.capability_id for each in found))
 
     @agent_tool("Read on in a result that was shortened.", read_only=True)
     async def read_result(self, id: str, offset: NonNegativeInt) -> Found:

@@ -20,8 +20,9 @@ from regnexe_core.runtime.delegation import task_of, to_agent, to_children
 from regnexe_core.runtime.executor import bound_tool, unexpected
 from regnexe_core.runtime.loop import to_the_end
 from regnexe_core.runtime.middleware import ToolStep, through
+from regnexe_core.runtime.offer import offered
 from regnexe_core.runtime.prompt import named
-from regnexe_core.runtime.scope import called, scope_of
+from regnexe_core.runtime.scope import called
 from regnexe_core.runtime.work import Work
 
 
@@ -84,7 +85,7 @@ def _admit(work: Work, call: Call) -> CapabilityDescriptor:
     if capability is None:
         if why := work.host.connections.why_down(call.capability_id):
             raise ToolError(f"The tool {call.request.name!r} is not available now: {why}")
-        near = did_you_mean(call.request.name, named(scope_of(work.host.marketplace, call.run)[:200]))
+        near = did_you_mean(call.request.name, named(offered(work.host, call.run, aids_of(call.run))[:200]))
         raise ToolError(f"Unknown tool {call.request.name!r}: it is not available here.{near}")
     if call.truncated:
         raise ToolError("This call was truncated at the limit on output tokens, and did not run. Make it shorter.")

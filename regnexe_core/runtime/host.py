@@ -30,6 +30,7 @@ class Host:
     system_prompt: str
     limits: Limits
     history: History
+    pinned: Sequence[str]
     rules: Rules
     listeners: Sequence[Listener]
     middleware: Callable[[], Sequence[Middleware]]

@@ -17,9 +17,10 @@ from regnexe_core.runtime.events import run_event
 from regnexe_core.runtime.history import boundaries, cut_to_fit, summary_request
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.middleware import ModelStep, through
+from regnexe_core.runtime.offer import matches_of_goal, offered
 from regnexe_core.runtime.planner import model_step
 from regnexe_core.runtime.prompt import named, system_messages, tool_spec
-from regnexe_core.runtime.scope import agent_of, scope_of
+from regnexe_core.runtime.scope import agent_of
 from regnexe_core.runtime.work import Work
 
 logger = logging.getLogger("regnexe")
@@ -45,7 +46,7 @@ async def ask_model(work: Work, run: Run) -> RegnexeError | None:
             await work.write(Compacted(run.id, cut), when=still_open)
             return None
         if not run.asking:
-            requested = ModelRequested(run.id, model.name)
+            requested = ModelRequested(run.id, model.name, await matches_of_goal(host, run))
             if not await work.write(requested, when=lambda: still_open() and not host.limits.spent(work.root)):
                 return None
         outcome = await (_summarise(work, run, model, cut) if cut else _reply(work, run, model))
@@ -60,7 +61,7 @@ async def ask_model(work: Work, run: Run) -> RegnexeError | None:
 
 
 async def _reply(work: Work, run: Run, model: Model) -> ModelReplied | Overflowed:
-    offer = named([*scope_of(work.host.marketplace, run), *aids_of(run).values()])
+    offer = named(offered(work.host, run, aids_of(run)))
     try:
         reply = await _complete(work, run, model, _request(work, run, offer))
     except ContextTooLongError as error:

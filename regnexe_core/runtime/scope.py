@@ -21,17 +21,17 @@ def agent_of(marketplace: Marketplace, run: Run) -> CapabilityDescriptor | None:
     return public(marketplace, run.child.capability_id) if run.child and run.child.capability_id else None
 
 
-def scope_of(marketplace: Marketplace, run: Run) -> list[CapabilityDescriptor]:
+def private_tools(marketplace: Marketplace, run: Run) -> tuple[CapabilityDescriptor, ...]:
     agent = agent_of(marketplace, run)
-    private = plugin_of(agent).private_tools.get(agent.capability_id, ()) if agent else ()
-    return [*private, *public_scope(marketplace, run)]
+    return plugin_of(agent).private_tools.get(agent.capability_id, ()) if agent else ()
 
 
 def find(marketplace: Marketplace, run: Run, id: str) -> CapabilityDescriptor | None:
     if run.parent is None:
         capability = public(marketplace, id)
         return capability if capability and capability.model_invocable else None
-    return next((each for each in scope_of(marketplace, run) if each.capability_id == id), None)
+    scope = [*private_tools(marketplace, run), *public_scope(marketplace, run)]
+    return next((each for each in scope if each.capability_id == id), None)
 
 
 def called(marketplace: Marketplace, call: Call) -> CapabilityDescriptor | None:
