@@ -15,12 +15,13 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 
 from regnexe_core.errors import ModelSetupError
+from regnexe_core.models.direct import KEEP_ALIVE_SECONDS, DirectTransport
 from regnexe_core.models.faults import Fault
 
 MAX_CONNECTIONS = 512
 """To one address from one event loop. Further requests wait, which keeps a process under the usual 1,024 open files."""
 _CONNECT_TIMEOUT = 15.0
-_ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=30)
+_ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE_SECONDS)
 
 _pools: dict[tuple[asyncio.AbstractEventLoop, str], "_Pool"] = {}
 
@@ -66,20 +67,24 @@ class _Pool:
         self.room = asyncio.Semaphore(MAX_CONNECTIONS)
         self.lifetime = self._live((asyncio.get_running_loop(), url))
         self._proxy = _proxy_for(_parsed(url))
-        self._ssl_context = _ssl_context_for(url)
-        self._idle: list[httpx.AsyncHTTPTransport] = []
+        self._tls = _ssl_context_for(url)
+        self._idle: list[httpx.AsyncBaseTransport] = []
         self._closed = False
 
-    def take(self) -> httpx.AsyncHTTPTransport:
+    def take(self) -> httpx.AsyncBaseTransport:
         if self._idle:
             return self._idle.pop()
+        if not self._proxy:
+            return DirectTransport(self._tls)
         try:
-            return httpx.AsyncHTTPTransport(verify=self._ssl_context, limits=_ONE_CONNECTION, proxy=self._proxy)
+            return httpx.AsyncHTTPTransport(
+                verify=self._tls or _trusting_nobody(), limits=_ONE_CONNECTION, proxy=self._proxy
+            )
         except (ImportError, ValueError, httpx.InvalidURL) as error:
             hint = str(error) if isinstance(error, ImportError) else "It must be an http, https or socks5 URL."
             raise ModelSetupError(f"The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. {hint}") from None
 
-    async def give_back(self, transport: httpx.AsyncHTTPTransport) -> None:
+    async def give_back(self, transport: httpx.AsyncBaseTransport) -> None:
         if self._closed:
             await transport.aclose()
         else:
@@ -122,9 +127,9 @@ def _proxy_for(url: httpx.URL) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _ssl_context_for(url: str) -> ssl.SSLContext:
+def _ssl_context_for(url: str) -> ssl.SSLContext | None:
     if url.startswith("http:"):
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, and it spares loading the certificates.
+        return None
     return _shared_ssl_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
 
@@ -136,6 +141,11 @@ def _shared_ssl_context(file: str | None, folder: str | None) -> ssl.SSLContext:
         raise ModelSetupError(
             f"Cannot load the certificates in {file or folder!r}: {error}. Check SSL_CERT_FILE."
         ) from None
+
+
+def _trusting_nobody() -> ssl.SSLContext:
+    """For plain HTTP, where httpx would load the certificates and never use them."""
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def _describe(error: Exception) -> str:
