@@ -2,7 +2,9 @@
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from functools import lru_cache
 from inspect import Parameter
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
@@ -21,6 +23,7 @@ from regnexe_core.errors import PluginError
 from regnexe_core.plugins.context import ToolContext
 from regnexe_core.plugins.parameters import Parameters, schema_converter
 from regnexe_core.plugins.schemas import Json, inline_references, schema_of
+from regnexe_core.plugins.shapes import Shape, shape_of
 
 
 def read_docstring(function: Any) -> tuple[str, dict[str, str]]:
@@ -55,7 +58,7 @@ def signature_parameters(
         if len(visible) == 1 and _is_parameter_object(visible[0].annotation):
             schema, convert = _from_model(visible[0].annotation)
             return Parameters(schema, convert, visible[0].name, injected, positional)
-        schema, convert = _from_fields(visible)
+        schema, convert = _from_shape(shape) if (shape := shape_of(visible)) else _from_fields(visible)
     except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         raise PluginError(_why_no_schema(visible, error)) from error
     return Parameters(_with_descriptions(schema, visible, described), convert, None, injected, positional)
@@ -109,7 +112,13 @@ def _from_model(model: Any) -> tuple[Json, Callable[[Json], Any]]:
     return schema_of(adapter), lambda arguments: adapter.validate_json(json.dumps(arguments))
 
 
-def _from_fields(parameters: list[Parameter]) -> tuple[Json, Callable[[Json], Any]]:
+@lru_cache(maxsize=1024)
+def _from_shape(shape: Shape) -> tuple[Json, Callable[[Json], Any]]:
+    """A validator costs several times the rest of a scan, and many tools take the same arguments."""
+    return _from_fields(shape.parameters)
+
+
+def _from_fields(parameters: Sequence[Parameter]) -> tuple[Json, Callable[[Json], Any]]:
     named = [each for each in parameters if each.kind is not Parameter.VAR_KEYWORD]
     # Fields get neutral names, since a parameter may be called `json`, `model_config` or `_id`.
     fields: dict[str, Any] = {
@@ -133,14 +142,15 @@ def _from_fields(parameters: list[Parameter]) -> tuple[Json, Callable[[Json], An
 
 def _with_descriptions(schema: Json, parameters: list[Parameter], described: Mapping[str, str]) -> Json:
     """A `Field` describes a parameter best, then a string in `Annotated`, then the docstring."""
-    properties = dict(schema["properties"])
+    schema = deepcopy(schema)  # Other tools may share it.
+    properties = schema["properties"]
     for each in parameters:
         notes = getattr(each.annotation, "__metadata__", ())
         texts = [getattr(note, "description", None) for note in (each.default, *notes) if hasattr(note, "is_required")]
         texts += [note for note in notes if isinstance(note, str)] + [described.get(each.name)]
         if each.name in properties and (text := next(filter(None, texts), None)):
             properties[each.name] = properties[each.name] | {"description": text}
-    return schema | {"properties": properties}
+    return schema
 
 
 def _why_no_schema(parameters: list[Parameter], error: Exception) -> str:
