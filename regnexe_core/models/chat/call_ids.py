@@ -1,7 +1,7 @@
 """Other vendors' call ids, made acceptable on both of OpenAI's protocols."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from regnexe_core.models.messages import Message, Part, ToolCall, ToolResult
@@ -9,7 +9,12 @@ from regnexe_core.models.messages import Message, Part, ToolCall, ToolResult
 _ACCEPTED = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
-def with_accepted_ids(messages: Sequence[Message], origin: str) -> Iterator[Message]:
+def with_accepted_ids(messages: Sequence[Message], origin: str) -> Iterable[Message]:
+    origins = {message.origin for message in messages if message.role == "assistant"}
+    return _with_new_ids(messages, origin) if origins - {origin} else messages
+
+
+def _with_new_ids(messages: Sequence[Message], origin: str) -> Iterator[Message]:
     """A new id depends only on the messages before it, so a vendor's cache of the prompt stays good."""
     taken: set[str] = set()
     new_ids: dict[str, str] = {}
