@@ -1,0 +1,58 @@
+"""HTTP as servers really speak it, from a raw socket."""
+
+import json
+import socket
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from regnexe_core import LLMModel, ModelError, ModelType
+
+
+def reply(text, head=b"HTTP/1.1 200 OK\r\n", sized=True):
+    body = json.dumps({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]}).encode()
+    return head + (b"content-length: %d\r\n" % len(body) if sized else b"") + b"\r\n" + body
+
+
+@contextmanager
+def serving(*answers):
+    """Each connection gets one answer and is closed, which releases the semaphore."""
+    hung_up = threading.Semaphore(0)
+
+    def serve():
+        for answer in answers:
+            with server.accept()[0] as connection:
+                connection.recv(65_536)
+                connection.sendall(answer)
+            hung_up.release()
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        url = f"http://127.0.0.1:{server.getsockname()[1]}"
+        yield LLMModel.create(ModelType.OPENAI, url, "m", max_retries=0, timeout=5), hung_up
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        pytest.param(reply("one"), id="hangs up unannounced"),
+        pytest.param(reply("one", b"HTTP/1.1 200 OK\r\nconnection: close\r\n"), id="hangs up announced"),
+        pytest.param(reply("one", b"HTTP/1.0 200 OK\r\n", sized=False), id="ends the body by hanging up"),
+        pytest.param(b"HTTP/1.1 103 Early Hints\r\n\r\n" + reply("one"), id="hints first"),
+        pytest.param(reply("one") + reply("unasked"), id="answers twice"),
+    ],
+)
+async def test_each_request_gets_its_own_reply(first):
+    with serving(first, reply("two")) as (model, hung_up):
+        assert (await model.ask("hi")).text == "one"
+        assert hung_up.acquire(timeout=5)  # Blocks the loop, which so cannot notice.
+        assert (await model.ask("hi")).text == "two"
+
+
+@pytest.mark.parametrize("broken", [b"", b"SSH-2.0\r\n\r\n", reply("one")[:-5], reply("one")[:10]])
+async def test_broken_exchange_is_an_error_and_spoils_no_other(broken):
+    with serving(broken, reply("two")) as (model, _):
+        with pytest.raises(ModelError, match="the connection broke"):
+            await model.ask("hi")
+        assert (await model.ask("hi")).text == "two"
