@@ -2,7 +2,7 @@ PYTHON ?= python3
 GOAL ?= How many lines are in README.md?
 PYTEST_ARGS ?=
 
-TEST_EXTRAS := test,local,mcp
+TEST_EXTRAS := test,semantic,local,mcp
 SMALL_MODEL := local:HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL := $(or $(REGNEXE_MODEL),$(SMALL_MODEL))
 
@@ -16,7 +16,7 @@ export GOAL_TEXT := $(value GOAL)
 .PHONY: run test lint
 
 run: .venv/has-toolbox $(if $(filter local:%,$(MODEL)),.venv/has-local)
-	@$(BIN)/regnexe run --model "$(MODEL)" -- "$$GOAL_TEXT"
+	@REGNEXE_SEARCH="$${REGNEXE_SEARCH:-semantic}" $(BIN)/regnexe run --model "$(MODEL)" -- "$$GOAL_TEXT"
 
 test: .venv/has-test
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
@@ -33,7 +33,7 @@ $(BIN)/pip:
 
 .venv/has-toolbox: pyproject.toml examples/toolbox/pyproject.toml | $(BIN)/pip
 	@echo "Installing Regnexe and examples/toolbox into .venv" >&2
-	@$(INSTALL) --editable . --editable examples/toolbox
+	@$(INSTALL) --editable ".[semantic]" --editable examples/toolbox
 	@touch $@
 
 .venv/has-test: pyproject.toml Makefile | $(BIN)/pip

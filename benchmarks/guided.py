@@ -59,16 +59,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--goals", type=Path, default=GOALS)
-    parser.add_argument("--search", choices=["words", "semantic"], default="words")
+    parser.add_argument("--search", choices=["words", "semantic"], default="semantic")
     options = parser.parse_args()
     data = json.loads(options.goals.read_bytes())
     calls = []
     tools = [recording_tool(entry, calls) for entry in data["tools"]]
     model = ModelProvider().resolve("local", options.model, guided=True)
     oracle = GivenTheTool(model)
-    builder = RegnexeAgentBuilder().with_model(model).with_tool(*tools)
-    if options.search != "words":
-        builder = builder.with_search(options.search)
+    builder = RegnexeAgentBuilder().with_model(model).with_tool(*tools).with_search(options.search)
 
     def first_call(agent, goal):
         calls.clear()

@@ -9,7 +9,7 @@ from regnexe_core.agent.agent import RegnexeAgent
 from regnexe_core.agent.channels import channels, discovery_of
 from regnexe_core.agent.config import Configs
 from regnexe_core.agent.provider import ModelProvider, Models
-from regnexe_core.agent.settings import Settings
+from regnexe_core.agent.settings import Settings, cache_folder
 from regnexe_core.agent.threads import ToolThreads
 from regnexe_core.agent.wishes import LimitOptions, Wishes
 from regnexe_core.errors import ModelSetupError, PluginError, RegnexeError, did_you_mean
@@ -19,9 +19,10 @@ from regnexe_core.journal.store import Store
 from regnexe_core.loading.loaded import Loaded
 from regnexe_core.marketplace.activation import Activation
 from regnexe_core.marketplace.admission import admit
-from regnexe_core.marketplace.protocol import Marketplace
+from regnexe_core.marketplace.protocol import Marketplace, Ranker
 from regnexe_core.marketplace.references import label
 from regnexe_core.marketplace.registry import SimpleMarketplace
+from regnexe_core.marketplace.search import semantic_ranker
 from regnexe_core.marketplace.words import WordRanker
 from regnexe_core.models.model import Model
 from regnexe_core.plugins.descriptors import PluginDescriptor, all_ids, code_of, plugin_of
@@ -42,7 +43,7 @@ def _sqlite(url: str) -> Store:
 
 
 STORES: dict[str, Callable[[str], Store]] = {"memory": MemoryStore.from_url, "sqlite": _sqlite}
-RANKERS = {"words": WordRanker}
+RANKERS = {"words": WordRanker, "semantic": semantic_ranker}
 
 
 def assemble(wishes: Wishes, settings: Settings) -> RegnexeAgent:
@@ -99,10 +100,17 @@ def models_of(wishes: Wishes, settings: Settings, hooks: Hooks) -> Models:
 
 def _marketplace(wishes: Wishes, settings: Settings, hooks: Hooks) -> Marketplace:
     if wishes.marketplace is None:
-        return SimpleMarketplace(choose("ranker", wishes.search or settings.search or "words", RANKERS, hooks))
+        return SimpleMarketplace(_ranker(wishes.search or settings.search or "words", hooks))
     if wishes.search:
         raise RegnexeError("with_search() and with_marketplace() exclude each other: a marketplace has its own search.")
     return wishes.marketplace
+
+
+def _ranker(choice: str, hooks: Hooks) -> Callable[[], Ranker]:
+    ranker: Callable[..., Any] = choose("ranker", choice, RANKERS, hooks)
+    if ranker is semantic_ranker:
+        return semantic_ranker(choice.partition(":")[2].strip(), cache_folder() / "vectors")
+    return ranker
 
 
 def choose(kind: str, choice: str, built_in: dict[str, Any], hooks: Hooks) -> Any:

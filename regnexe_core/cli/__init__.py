@@ -17,6 +17,7 @@ from regnexe_core.cli.listing import list_capabilities
 from regnexe_core.cli.new import new
 from regnexe_core.cli.options import Command, as_added, group, with_shared_options
 from regnexe_core.cli.run import run
+from regnexe_core.cli.search import search
 from regnexe_core.cli.show import show
 from regnexe_core.errors import RegnexeError
 from regnexe_core.hooks import Hooks
@@ -25,6 +26,7 @@ COMMANDS: dict[str, Command] = {
     "run": with_shared_options(run),
     "chat": with_shared_options(chat),
     "list": with_shared_options(list_capabilities),
+    "search": with_shared_options(search),
     "show": with_shared_options(show),
     "call": with_shared_options(call),
     "check": with_shared_options(check),

@@ -15,6 +15,7 @@ from regnexe_core.marketplace.references import (
     label,
     missing_references,
 )
+from regnexe_core.marketplace.search import Index
 from regnexe_core.marketplace.words import WordRanker
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor
 from regnexe_core.plugins.places import caller_place
@@ -35,7 +36,7 @@ class SimpleMarketplace:
         self._enabled: list[CapabilityDescriptor] | None = None
         self._lock = threading.RLock()
         self._make_ranker = ranker
-        self._ranker: Ranker | None = None
+        self._index: Index | None = None
         self._unindexed: dict[str, None] = {}
         self._search_lock = threading.Lock()  # Of its own, since indexing is slow and must not hold up runs.
 
@@ -170,26 +171,22 @@ class SimpleMarketplace:
         if limit <= 0:
             return []
         with self._search_lock:
-            ranked = self._index().rank(query, len(self._installed) if wanted else limit)
-        found = [capability for id, _ in ranked if (capability := self._get(id))]
-        if wanted and not query.strip():
-            found = self.capabilities()
-        return [each for each in found if wanted <= {tag.casefold() for tag in each.tags}][:limit]
+            return self._current_index().search(query, limit, wanted)
 
-    def _index(self) -> Ranker:
-        if self._ranker is None:
-            self._ranker = self._make_ranker()
+    def _current_index(self) -> Index:
+        if self._index is None:
+            self._index = Index(self._make_ranker())
         with self._lock:
             changed, self._unindexed = list(self._unindexed), {}
             added = [capability for id in changed if (capability := self._get(id))]
         try:
             if changed:
-                self._ranker.update(added, changed)
+                self._index.update(added, changed)
         except BaseException:
             with self._lock:
                 self._changed(changed)
             raise
-        return self._ranker
+        return self._index
 
 
 class UnknownCapabilityError(PluginError):

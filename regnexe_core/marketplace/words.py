@@ -1,9 +1,11 @@
 """Search by words: BM25 in SQLite's FTS5, with stemming, split identifiers and pairs of Chinese characters."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from regnexe_core.marketplace.search_parts import Scores, rank_by_parts
 from regnexe_core.plugins.descriptors import TASK_PARAMETERS, CapabilityDescriptor
 
 MAX_QUERY_WORDS = 200
@@ -15,18 +17,23 @@ _STOP_WORDS = frozenset(
     those to us ve very want was we were what when where which while who why will with would you your
     """.split()  # noqa: SIM905
 )
+_STOP_CHARACTERS = frozenset("的了吗呢吧啊是在和与或我你您他她它们这那个一下请帮把给想要有么什怎样好谢")
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_WORD = re.compile(rf"([{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
-_CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_CHARACTER = re.compile(f"[{_UNSPACED}]")
+_WORD = re.compile(rf"[{_UNSPACED}]+|[^\W_{_UNSPACED}]+")
+_CAMEL_HUMP = re.compile(r"(?=[A-Z])(?:(?<=[a-z0-9])|(?<=[A-Z])(?=.[a-z]))")
 
 
-def words(text: str) -> Iterator[str]:
-    for match in _WORD.finditer(_CAMEL_HUMP.sub(" ", text)):
-        word = match[0]
-        if match[1] and len(word) > 1:
-            yield from (word[start : start + 2] for start in range(len(word) - 1))
-        else:
-            yield word.lower()
+def words(text: str) -> list[str]:
+    """In lower case. A script without spaces gives each pair of neighbouring characters."""
+    runs = _WORD.findall(_CAMEL_HUMP.sub(" ", unicodedata.normalize("NFKC", text)).lower())
+    return runs if text.isascii() else [word for run in runs for word in _pairs(run)]
+
+
+def _pairs(run: str) -> list[str]:
+    if len(run) > 1 and _CHARACTER.match(run):
+        return [run[start : start + 2] for start in range(len(run) - 1)]
+    return [run]
 
 
 def parameter_text(schema: Any) -> Iterator[str]:
@@ -40,6 +47,7 @@ def parameter_text(schema: Any) -> Iterator[str]:
         for name, inner in schema.get("properties", {}).items():
             yield name
             yield from parameter_text(inner)
+        yield from parameter_text(list(schema.get("$defs", {}).values()))
         for key in ("items", "anyOf", "oneOf", "allOf"):
             if key in schema:
                 yield from parameter_text(schema[key])
@@ -81,16 +89,33 @@ class WordRanker:
         self._rows[capability.capability_id], self._ids[row] = row, capability.capability_id
         description = " ".join([capability.description, *capability.tags])
         columns = capability.capability_id, description, " ".join(parameter_text(capability.parameters))
-        return row, *(" ".join(words(column)) for column in columns)
+        return row, *(" ".join(words(column) + _CHARACTER.findall(column)) for column in columns)
 
     def rank(self, query: str, limit: int) -> list[tuple[str, float]]:
-        terms = [word for word in dict.fromkeys(words(query)) if word not in _STOP_WORDS][:MAX_QUERY_WORDS]
-        if not terms:
-            return []
-        # Each term is quoted, and holds only letters and digits, so no text is read as FTS5 syntax.
-        rows = self._database.execute(
-            "SELECT rowid, bm25(entries, 3, 2, 1) AS score FROM entries WHERE entries MATCH ? "
-            "ORDER BY score, rowid LIMIT ?",
-            (" OR ".join(f'"{term}"' for term in terms), limit),
-        )
-        return [(self._ids[row], -score) for row, score in rows]
+        return rank_by_parts(self.scores, query, limit, lift=0.5)
+
+    def scores(self, text: str, limit: int) -> Scores:
+        for expression in filter(None, _expressions(text)):
+            rows = self._database.execute(
+                "SELECT rowid, bm25(entries, 3, 2, 1) AS score FROM entries WHERE entries MATCH ? "
+                "ORDER BY score, rowid LIMIT ?",
+                (expression, limit),
+            ).fetchall()
+            if rows:
+                return {self._ids[row]: -score for row, score in rows}
+        return {}
+
+
+def _expressions(text: str) -> Iterator[str]:
+    """What to ask FTS5, each only if the one before found nothing."""
+    found = words(text)
+    telling = [word for word in found if word not in _STOP_WORDS and not _STOP_CHARACTERS.issuperset(word)]
+    if found and not telling:
+        yield f"name: ({_joined('AND', found)})"
+    yield _joined("OR", telling)
+    yield _joined("OR", [each for each in _CHARACTER.findall(text) if each not in _STOP_CHARACTERS])
+
+
+def _joined(operator: str, terms: list[str]) -> str:
+    # Each term is quoted, and holds no quotation mark, so no text is read as FTS5 syntax.
+    return f" {operator} ".join(f'"{term}"' for term in list(dict.fromkeys(terms))[:MAX_QUERY_WORDS])
