@@ -18,10 +18,14 @@ from venvs import CHECKOUT, python_for
 
 HERE = Path(__file__).resolve().parent
 LIMIT_S = 150
-ONCE_ABOVE_S = 20
+ONCE_ABOVE_S = 15
 OURS = ["regnexe", "regnexe:sqlite"]
 SUITES = {
-    "peers": {workload: [*OURS, *PEERS] for workload in TARGETS},
+    "peers": {
+        **{workload: [*OURS, *PEERS] for workload in TARGETS},
+        # regnexe-py stops at 11 tool calls in a row, and needs a minute or more for 500 runs.
+        **{workload: [*OURS, "agno", "openai_agents", "pydantic_ai"] for workload in ("steps100", "conc500")},
+    },
     "scale": {
         **{workload: ["regnexe", "floor"] for workload in ("steps10", "steps100", "steps1000")},
         **{workload: ["regnexe"] for workload in ("tools1000", "tools10000", "distinct1000", "distinct10000")},
