@@ -88,5 +88,7 @@ def _content(each: CapabilityDescriptor) -> Hashable:
     """Collections of plugins carry the same skill file many times over. Tools that read alike may still differ."""
     if each.type is not CapabilityType.SKILL:
         return each.capability_id
-    prompt = each.system_prompt.replace(each.folder, "") if each.folder else each.system_prompt
+    prompt = each.system_prompt
+    if each.folder:  # Loading wrote the skill's folder, and its plugin's, into the text.
+        prompt = prompt.replace(each.folder, "\0").replace(str(Path(each.folder).parent.parent), "\0")
     return each.name, each.description, prompt, each.allowed_tools, each.context, each.model_invocable
