@@ -48,7 +48,9 @@ class RegnexeAgentBuilder:
 
     def with_plugin(self, *plugins: Any) -> Self:
         """Plugins, skills or sub-agents, as instances, classes or descriptors."""
-        self._wishes.plugins += [partial(describe, each) for each in plugins]
+        for given in plugins:
+            listed = given if isinstance(given, list | tuple) else [given]
+            self._wishes.plugins += [partial(describe, each) for each in listed]
         return self
 
     def with_tool(self, *tools: Any) -> Self:
@@ -97,13 +99,14 @@ class RegnexeAgentBuilder:
         return self
 
     def with_search(self, ranker: str) -> Self:
-        """How the marketplace ranks: "words", or a name that a hook adds."""
+        """How the marketplace ranks: "words", "semantic", or a name that a hook adds."""
         self._wishes.search = ranker
         return self
 
-    def with_pinned(self, *capability_ids: str) -> Self:
+    def with_pinned(self, *capability_ids: str | Iterable[str]) -> Self:
         """Capabilities that are always offered, however large the marketplace."""
-        self._wishes.pinned += capability_ids
+        for given in capability_ids:
+            self._wishes.pinned += [given] if isinstance(given, str) else given
         return self
 
     def with_hooks(self, *hooks: object) -> Self:

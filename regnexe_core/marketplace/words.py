@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from regnexe_core.marketplace.search_parts import Scores, rank_by_parts
-from regnexe_core.plugins.descriptors import TASK_PARAMETERS, CapabilityDescriptor
+from regnexe_core.plugins.descriptors import TASK_PARAMETERS, CapabilityDescriptor, plugin_of
 
 MAX_QUERY_WORDS = 200
 _STOP_WORDS = frozenset(
@@ -22,6 +22,7 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _CHARACTER = re.compile(f"[{_UNSPACED}]")
 _WORD = re.compile(rf"[{_UNSPACED}]+|[^\W_{_UNSPACED}]+")
 _CAMEL_HUMP = re.compile(r"(?=[A-Z])(?:(?<=[a-z0-9])|(?<=[A-Z])(?=.[a-z]))")
+_HUMPED = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9]{1,20}[A-Z][A-Za-z0-9]{0,20}")
 
 
 def words(text: str) -> list[str]:
@@ -88,7 +89,13 @@ class WordRanker:
         row = self._last_row = self._last_row + 1
         self._rows[capability.capability_id], self._ids[row] = row, capability.capability_id
         description = " ".join([capability.description, *capability.tags])
-        columns = capability.capability_id, description, " ".join(parameter_text(capability.parameters))
+        plugin = plugin_of(capability).description
+        rest = [*parameter_text(capability.parameters), plugin if plugin != capability.description else ""]
+        # People type "github" for "GitHub", so a split word is also kept whole.
+        rest += [
+            word.lower() for word in _HUMPED.findall(f"{capability.capability_id} {description}") if not word.isupper()
+        ]
+        columns = capability.capability_id, description, " ".join(rest)
         return row, *(" ".join(words(column) + _CHARACTER.findall(column)) for column in columns)
 
     def rank(self, query: str, limit: int) -> list[tuple[str, float]]:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from regnexe_core import tool
+from regnexe_core import PluginDescriptor, SimpleMarketplace, Tool, tool
 from tests.support.agents import with_plugins
 from tests.support.weather import WeatherPlugin
 
@@ -78,3 +78,11 @@ def test_search_follows_changes_to_the_marketplace():
     assert found(marketplace, "hotel") == []
     marketplace.enable("weather")
     assert found(marketplace, "hotel") == ["weather.book"]
+
+
+@pytest.mark.parametrize("query", ["github", "GitHub", "oauth2", "ledger"])
+def test_a_name_in_any_case_and_the_plugins_description_are_found(query):
+    issue = Tool(name="report", description="Open a GitHub issue through OAuth2.", handler=list)
+    marketplace = SimpleMarketplace()
+    marketplace.install(PluginDescriptor.builder().plugin_id("p").description("Our ledger.").tool(issue).build())
+    assert found(marketplace, query) == ["p.report"]
