@@ -33,6 +33,8 @@ class Settings:
     limits: dict[str, int | float] = field(default_factory=dict)
     interrupt_on: dict[str, bool] = field(default_factory=dict)
     aliases: Aliases = Aliases()
+    server: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Read by `regnexe serve`."""
     mcp: dict[str, Any] = field(default_factory=dict, repr=False)
     """Read by the loader that `regnexe_plugins.mcp` registers."""
 
