@@ -42,6 +42,9 @@ class CommandOptions(Protocol):
     def store_url(self) -> str:
         """From --store or the settings, or else SQLite in the data folder."""
 
+    def table(self, name: str) -> dict[str, Any]:
+        """The `[server]` or `[mcp]` table of regnexe.toml."""
+
     def stdout(self) -> TextIO:
         """The real standard output."""
 

@@ -66,23 +66,33 @@ class RegnexeAgent:
     async def arestore_session(
         self, exported: str, *, app_id: str | None = None, user_id: str | None = None
     ) -> Session:
-        key, records = parse_export(exported)
+        key, records, active = parse_export(exported)
         if app_id not in (None, key.app_id) or user_id not in (None, key.user_id):
             raise SessionError("This session belongs to another user or app.")
         session = self.create_session(*key)
-        await restore(self._host.store, key, records)
+        await restore(self._host.store, key, records, active)
         return session
 
     def sessions(
-        self, app_id: str | None = "default", user_id: str | None = "default", limit: int | None = None
+        self,
+        app_id: str | None = "default",
+        user_id: str | None = "default",
+        limit: int | None = None,
+        *,
+        active: bool = False,
     ) -> list[SessionInfo]:
-        """The latest first. None stands for any app or any user."""
-        return self._background.run(self.asessions(app_id, user_id, limit))
+        """The latest first. None stands for any app or user. `active` gives those that a restart should resume."""
+        return self._background.run(self.asessions(app_id, user_id, limit, active=active))
 
     async def asessions(
-        self, app_id: str | None = "default", user_id: str | None = "default", limit: int | None = None
+        self,
+        app_id: str | None = "default",
+        user_id: str | None = "default",
+        limit: int | None = None,
+        *,
+        active: bool = False,
     ) -> list[SessionInfo]:
-        return await self._host.store.sessions(app_id, user_id, limit=limit)
+        return await self._host.store.sessions(app_id, user_id, limit=limit, active=active)
 
     def invoke(
         self,
@@ -195,8 +205,15 @@ class RegnexeAgent:
             )
         return value
 
+    def suspend(self) -> None:
+        """Stop this agent's runs without cancelling them, as a crash would. Their callers get `SessionError`."""
+        self._background.run(self._host.drivers.suspend(blocked=asyncio._get_running_loop()))
+
+    async def asuspend(self) -> None:
+        await self._host.drivers.suspend()
+
     def close(self) -> None:
-        """Shut down the plugins, latest first, and close connections."""
+        """Suspend any runs, shut down the plugins, latest first, and close connections."""
         self._background.run(self._release(blocked=asyncio._get_running_loop()))
         self._background.stop()
 
@@ -205,6 +222,7 @@ class RegnexeAgent:
         self._background.stop(join=False)
 
     async def _release(self, blocked: asyncio.AbstractEventLoop | None = None) -> None:
+        await self._host.drivers.suspend(blocked)
         await self._host.activation.stop(self._host.activation.plugins(), blocked)
         for close in self._closers:
             await close()

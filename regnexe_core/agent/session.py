@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from regnexe_core.agent.blocking import BackgroundLoop
@@ -10,10 +10,12 @@ from regnexe_core.errors import RegnexeError, SessionError
 from regnexe_core.journal.export import export
 from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.store import SessionKey
+from regnexe_core.models.messages import Message
 from regnexe_core.plugins.results import DirectCall
 from regnexe_core.runtime.approvals import Approval, Decision
 from regnexe_core.runtime.driver import Driver
-from regnexe_core.runtime.events import Event, events_of
+from regnexe_core.runtime.events import Event, events_of, position_of
+from regnexe_core.runtime.following import follow
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.output import Output, output_of
 from regnexe_core.runtime.result import AgentResult, result_of
@@ -49,24 +51,32 @@ class Session:
     def __repr__(self) -> str:
         return f"Session{tuple(self._key)}"
 
-    def invoke(self, goal: str | DirectCall, *, output_type: Any = None) -> AgentResult:
-        """Work on a goal until it is reached, or the run stops."""
-        return self._background.run(self.ainvoke(goal, output_type=output_type))
+    def invoke(
+        self, goal: str | DirectCall, *, output_type: Any = None, history: Sequence[Message] = ()
+    ) -> AgentResult:
+        """Work on a goal until it is reached, or the run stops. `history` gives a new session earlier turns."""
+        return self._background.run(self.ainvoke(goal, output_type=output_type, history=history))
 
-    async def ainvoke(self, goal: str | DirectCall, *, output_type: Any = None) -> AgentResult:
-        return await self._start(Driver(self._host, self._key), goal, output_type)
+    async def ainvoke(
+        self, goal: str | DirectCall, *, output_type: Any = None, history: Sequence[Message] = ()
+    ) -> AgentResult:
+        return await self._start(Driver(self._host, self._key), goal, output_type, history)
 
-    def astream(self, goal: str | DirectCall, *, output_type: Any = None) -> AsyncIterator[Event]:
+    def astream(
+        self, goal: str | DirectCall, *, output_type: Any = None, history: Sequence[Message] = ()
+    ) -> AsyncIterator[Event]:
         """The events of a run, up to "run_finished". Closing the stream before that cancels the run."""
-        return self._stream(lambda driver: self._start(driver, goal, output_type))
+        return self._stream(lambda driver: self._start(driver, goal, output_type, history))
 
-    def _start(self, driver: Driver, goal: str | DirectCall, output_type: Any) -> Awaitable[AgentResult]:
+    def _start(
+        self, driver: Driver, goal: str | DirectCall, output_type: Any, history: Sequence[Message]
+    ) -> Awaitable[AgentResult]:
         if isinstance(goal, DirectCall):
             if output_type is not None:
                 raise RegnexeError("A DirectCall takes no output_type: its answer is the call's result.")
         elif not isinstance(goal, str) or not goal.strip():
             raise RegnexeError(f"A goal is text that says what to do, not {goal!r:.80}.")
-        return driver.start(goal, named=self._named, output=_output(output_type))
+        return driver.start(goal, named=self._named, output=_output(output_type), earlier=history)
 
     def resume(self, decisions: Decision | Iterable[Decision] = (), *, output_type: Any = None) -> AgentResult:
         """Record decisions, if there are any, and carry on from where the run stopped."""
@@ -99,9 +109,20 @@ class Session:
 
     async def aevents(self) -> list[Event]:
         journal, events = Journal(self._host.store, self._key), list[Event]()
-        journal.on_read = lambda record: events.extend(events_of(record, journal.state, self.session_id))
+        journal.on_read = lambda record: events.extend(events_of(record, journal.state, self._key))
         await journal.refresh()
         return events
+
+    def afollow(self, after: int = 0) -> AsyncIterator[Event]:
+        """The recorded events past a position, then new ones as they come, without end. Leaving it cancels nothing."""
+        return follow(self._host, self._key, after)
+
+    def position(self) -> int:
+        """That of the latest recorded event."""
+        return self._background.run(self.aposition())
+
+    async def aposition(self) -> int:
+        return position_of(len(await self._host.store.read(self._key)))
 
     def serialize(self) -> str:
         """JSON text for `restore_session`, in this process or another, on any store."""

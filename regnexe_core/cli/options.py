@@ -66,6 +66,9 @@ class Options:
             ) from None
         return f"sqlite:///{folder / 'sessions.db'}"
 
+    def table(self, name: str) -> dict[str, Any]:
+        return dict(getattr(load_settings(), name))
+
     def stdout(self) -> TextIO:
         return output.reserve_stdout()
 

@@ -15,8 +15,8 @@ def export(key: SessionKey, records: Sequence[str]) -> str:
     return head + ', "records": [\n' + ",\n".join(records) + "\n]}"
 
 
-def parse_export(text: str | bytes) -> tuple[SessionKey, list[str]]:
-    """Every record is read and folded, so that nothing damaged ever enters a store."""
+def parse_export(text: str | bytes) -> tuple[SessionKey, list[str], bool]:
+    """Every record is read and folded, so that nothing damaged ever enters a store. The flag is `active`."""
     try:
         data = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
         check_format(data["format"], "This export")
@@ -27,14 +27,14 @@ def parse_export(text: str | bytes) -> tuple[SessionKey, list[str]]:
             fold(state, decode(record))
     except (ValueError, LookupError, TypeError, AssertionError, RecursionError) as error:
         raise SessionError(f"This is not a whole exported session ({type(error).__name__}: {error}).") from error
-    return key, records
+    return key, records, state.active
 
 
 def _canonical(record: object) -> str:
     return json.dumps(record, separators=(",", ":"))
 
 
-async def restore(store: Store, key: SessionKey, records: Sequence[str]) -> None:
+async def restore(store: Store, key: SessionKey, records: Sequence[str], active: bool) -> None:
     """Only ever adds to a journal. An older export must not undo a decision, nor another's replace a session."""
     claim = await store.claim(key)
     if claim is None:
@@ -45,7 +45,9 @@ async def restore(store: Store, key: SessionKey, records: Sequence[str]) -> None
             raise SessionError(
                 f"User {key.user_id!r} has a different session {key.session_id!r} here. Delete that one first."
             )
-        if (new := records[len(present) :]) and not await store.append(key, len(present), new, claim=claim):
+        if (new := records[len(present) :]) and not await store.append(
+            key, len(present), new, claim=claim, active=active
+        ):
             raise SessionError(f"Session {key.session_id!r} changed while it was restored. Try again.")
     finally:
         await store.release(claim)

@@ -1,5 +1,7 @@
 """Folds one record into the state, in time that does not depend on the length of the history."""
 
+from collections.abc import Sequence
+
 from regnexe_core.journal.conversation import Conversation
 from regnexe_core.journal.records import (
     AnswerRefused,
@@ -27,6 +29,8 @@ READ_RESULT = "regnexe.read_result"
 
 def fold(state: SessionState, record: Record) -> None:
     _keep_time(state.root, record)
+    state.length += 1
+    state.active = active_after(state, [record])
     match record:
         case ModelRequested():
             run = state.runs[record.run]
@@ -73,6 +77,7 @@ def fold(state: SessionState, record: Record) -> None:
             state.calls[record.call].delegated = record
         case RunFinished():
             run = state.runs[record.run]
+            run.ended_at = state.length
             run.partial_text = run.answer.text if run.answer else ""
             run.status, run.text, run.asking, run.answer = record.status, record.text, False, None
             if record.status == "cancelled":
@@ -83,6 +88,16 @@ def fold(state: SessionState, record: Record) -> None:
             if not (run.calls or run.answer) and run.replies and run.conversation.messages[-1].role == "assistant":
                 # Its answer was cut off or refused, and some vendors take no history that ends in their own turn.
                 run.conversation.add(Message.of("user", "That answer could not be used. Answer again."))
+
+
+def active_after(state: SessionState, records: Sequence[Record]) -> bool:
+    active = state.active
+    for record in records:
+        if isinstance(record, GoalSet | RunResumed | Decided):
+            active = True
+        elif isinstance(record, RunFinished) and state.runs[record.run].parent is None:
+            active = False
+    return active
 
 
 def _keep_time(root: Run | None, record: Record) -> None:
@@ -100,6 +115,8 @@ def _goal_set(state: SessionState, record: GoalSet) -> None:
         _close_calls(state.root)
     run = state.runs[record.run] = Run(record.run, Goal(record, record.at), state.conversation)
     state.roots.append(run)
+    for turn in record.earlier:
+        run.conversation.add(Message.of("assistant" if turn.by_model else "user", turn.text))
     run.conversation.set_task(record.task)
     if direct := record.direct:
         request = ToolCall("", direct.capability_id, direct.arguments)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from regnexe_core.errors import SessionError
-from regnexe_core.journal.fold import fold
+from regnexe_core.journal.fold import active_after, fold
 from regnexe_core.journal.records import CallStarted, Decided, Record, decode, encode
 from regnexe_core.journal.state import SessionState
 from regnexe_core.journal.store import Claim, SessionKey, Store
@@ -16,10 +16,13 @@ class Journal:
     def __init__(self, store: Store, key: SessionKey) -> None:
         self.store, self.key = store, key
         self.state = SessionState()
-        self.length = 0
         self.on_written: Callable[[Record], None] | None = None
         self.on_read: Callable[[Record], None] | None = None
         self._lock = asyncio.Lock()
+
+    @property
+    def length(self) -> int:
+        return self.state.length
 
     async def refresh(self) -> bool:
         """Fold what others have written, and return whether there was any."""
@@ -35,8 +38,8 @@ class Journal:
         async with self._lock:
             while records := decide():
                 texts = [encode(record) for record in records]
-                durable = any(map(_guards_an_effect, records))
-                if await self.store.append(self.key, self.length, texts, claim=claim, durable=durable):
+                durable, active = any(map(_guards_an_effect, records)), active_after(self.state, records)
+                if await self.store.append(self.key, self.length, texts, claim=claim, durable=durable, active=active):
                     for record in records:
                         self._fold(record, self.on_written)
                     return True
@@ -54,9 +57,8 @@ class Journal:
         try:
             fold(self.state, record)
         except (LookupError, ValueError, AssertionError) as error:
-            where = f"Record {self.length + 1} of session {self.key.session_id!r}"
+            where = f"Record {self.length} of session {self.key.session_id!r}"
             raise SessionError(f"{where} does not follow from those before it: the journal is damaged.") from error
-        self.length += 1
         if then:
             then(record)
 

@@ -21,6 +21,7 @@ KEPT_SESSIONS = 1000
 class _Journal:
     records: list[str] = field(default_factory=list)
     updated_at: float = 0
+    active: bool = False
 
 
 class MemoryStore:
@@ -58,6 +59,7 @@ class MemoryStore:
         *,
         claim: Claim | None = None,
         durable: bool = True,
+        active: bool = False,
     ) -> bool:
         with self._lock:
             if claim and not self._holds(claim):
@@ -68,7 +70,7 @@ class MemoryStore:
                 return True
             journal = self._journals.get(key) or self._journals.setdefault(key, _Journal())
             journal.records += records
-            journal.updated_at = time.time()
+            journal.updated_at, journal.active = time.time(), active
             self._expendable.pop(key, None)
             for waiter in self._waiters.pop(key, ()):
                 if waiter.set_running_or_notify_cancel():
@@ -116,13 +118,13 @@ class MemoryStore:
                 del self._journals[self._expendable.popitem(last=False)[0]]
 
     async def sessions(
-        self, app_id: str | None = None, user_id: str | None = None, *, limit: int | None = None
+        self, app_id: str | None = None, user_id: str | None = None, *, limit: int | None = None, active: bool = False
     ) -> list[SessionInfo]:
         with self._lock:
             found = [
-                SessionInfo(*key, journal.updated_at)
+                SessionInfo(*key, journal.updated_at, journal.active)
                 for key, journal in self._journals.items()
-                if app_id in (None, key.app_id) and user_id in (None, key.user_id)
+                if app_id in (None, key.app_id) and user_id in (None, key.user_id) and (journal.active or not active)
             ]
         return sorted(found, key=lambda each: -each.updated_at)[:limit]
 

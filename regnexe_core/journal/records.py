@@ -41,6 +41,14 @@ class Direct:
 
 
 @dataclass(frozen=True)
+class Turn:
+    """Something that was said before the session began."""
+
+    by_model: bool
+    text: str
+
+
+@dataclass(frozen=True)
 class _Record:
     at: float = field(default_factory=time.time, kw_only=True)
 
@@ -61,6 +69,7 @@ class GoalSet(_Record):
     memory: str = ""
     """Notes on the user's earlier sessions."""
     direct: Direct | None = None
+    earlier: tuple[Turn, ...] = ()
 
 
 @dataclass(frozen=True)

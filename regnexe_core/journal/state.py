@@ -33,6 +33,8 @@ class Run:
     status: Status | None = None
     text: str = ""
     """The answer, or what went wrong."""
+    ended_at: int = 0
+    """The length of the journal when it last got a status."""
     partial_text: str = ""
     """The last answer of a run that did not complete: one that was cut off, or did not fit the output type."""
     usage: Usage = field(default_factory=Usage)
@@ -100,6 +102,10 @@ class SessionState:
     calls: dict[str, Call] = field(default_factory=dict)
     approvals: dict[str, Call] = field(default_factory=dict)
     decisions: dict[str, Decided] = field(default_factory=dict)
+    length: int = 0
+    """How many records were folded."""
+    active: bool = False
+    """There is work to do, whether or not anyone is doing it."""
 
     @property
     def root(self) -> Run | None:

@@ -30,6 +30,8 @@ class SessionInfo:
     session_id: str
     updated_at: float
     """In seconds since the epoch."""
+    active: bool = False
+    """Its run is under way or has crashed, or has decisions that nobody has acted on."""
 
 
 class Store(Protocol):
@@ -46,11 +48,12 @@ class Store(Protocol):
         *,
         claim: Claim | None = None,
         durable: bool = True,
+        active: bool = False,
     ) -> bool:
         """Add all of `records` if the journal has exactly `position` records; otherwise add none and return False.
 
         Raises `SessionError` if `claim` is no longer held. Every write must outlive the process, and a `durable` one,
-        with all before it, also a loss of power.
+        with all before it, also a loss of power. `active` is kept for `sessions`, until the next append.
         """
 
     async def wait(self, key: SessionKey, length: int) -> None:
@@ -66,9 +69,9 @@ class Store(Protocol):
         """`expendable` says that the session is finished and that we made up its id: a bounded store may drop it."""
 
     async def sessions(
-        self, app_id: str | None = None, user_id: str | None = None, *, limit: int | None = None
+        self, app_id: str | None = None, user_id: str | None = None, *, limit: int | None = None, active: bool = False
     ) -> list[SessionInfo]:
-        """The most recently written first, and at most `limit` of them."""
+        """The most recently written first, and at most `limit` of them. With `active`, only the active ones."""
 
     async def delete(self, key: SessionKey) -> bool:
         """Remove a journal, and return whether there was one."""

@@ -53,9 +53,8 @@ async def _outcome(work: Work, call: Call) -> Record | None:
     try:
         capability = _admit(work, call)
         layers = [each.on_tool for each in work.host.middleware()]
-        step = ToolStep(
-            capability, deepcopy(call.arguments) if layers else call.arguments, work.journal.key, call.run.path
-        )
+        arguments = deepcopy(call.arguments) if layers else call.arguments
+        step = ToolStep(capability, arguments, work.journal.key, call.run.path, call.run.id, call.id)
         # Once a person has decided, or an earlier attempt has started, nothing can change what runs.
         settled = call.arguments if call.decision or call.attempts else None
         value = await through(layers, partial(_execute, work, call, capability, settled), step)

@@ -10,18 +10,20 @@ from functools import partial
 
 from regnexe_core.errors import SessionError
 from regnexe_core.journal.journal import Journal
-from regnexe_core.journal.records import GoalSet, Record, RunFinished, RunResumed
+from regnexe_core.journal.records import GoalSet, Record, RunFinished, RunResumed, Turn
 from regnexe_core.journal.state import Run
 from regnexe_core.journal.store import Claim, SessionKey
+from regnexe_core.models.messages import Message
 from regnexe_core.plugins.results import DirectCall
 from regnexe_core.runtime.approvals import Approval, Decision, approval_of, ask_about
 from regnexe_core.runtime.decisions import record_decisions
 from regnexe_core.runtime.delegation import as_direct
-from regnexe_core.runtime.events import Emitter, Listener, events_of, run_event
+from regnexe_core.runtime.events import Emitter, Listener, events_of, position_of, run_event
 from regnexe_core.runtime.executor import stop_uninstalled
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.loop import run_loop, to_the_end
 from regnexe_core.runtime.memory import recall
+from regnexe_core.runtime.middleware import listeners_among
 from regnexe_core.runtime.output import Output
 from regnexe_core.runtime.result import AgentResult, result_of
 from regnexe_core.runtime.steps import Steps
@@ -41,8 +43,12 @@ class Driver:
         self._journal = Journal(host.store, key)
         self._state = self._journal.state
         self._emitter = Emitter([*host.listeners, *listeners])
+        self._wake = asyncio.Event()
+        self._suspended = False
 
-    async def start(self, goal: str | DirectCall, *, named: bool, output: Output | None) -> AgentResult:
+    async def start(
+        self, goal: str | DirectCall, *, named: bool, output: Output | None, earlier: Sequence[Message] = ()
+    ) -> AgentResult:
         await self._host.connections.connect()
         task, direct = (goal, None) if isinstance(goal, str) else as_direct(self._host, goal)
         if output:
@@ -51,11 +57,14 @@ class Driver:
         def set_goal() -> list[Record]:
             self._check_free_for_goal()
             run, schema = str(len(self._state.roots) + 1), output.schema if output else None
-            return [GoalSet(run, task, os.urandom(16).hex(), named, schema, history.max_result_chars, memory, direct)]
+            nonce, turns = os.urandom(16).hex(), tuple(Turn(each.role == "assistant", each.text) for each in earlier)
+            return [GoalSet(run, task, nonce, named, schema, history.max_result_chars, memory, direct, turns)]
 
         history, memory = self._host.history, ""
         async with self._lease() as claim:
             if root := self._state.root:
+                if earlier:
+                    raise SessionError(f"{self._name} has a history of its own. Give `history` only to a new session.")
                 named, memory = root.goal.record.named, root.goal.record.memory
             elif history.remembered_runs:
                 memory = await recall(self._host.store, self._key, history.remembered_runs)
@@ -132,14 +141,17 @@ class Driver:
     async def _drive(
         self, opening: Callable[[], list[Record]], claim: Claim, output: Output | None, root: Run | None = None
     ) -> Steps:
-        wake = asyncio.Event()
-        self._journal.on_read = lambda _: wake.set()
-        watcher = asyncio.create_task(self._watch(wake))
+        async def plan() -> list[str]:
+            self._check_not_suspended()
+            return await steps.plan(claim)
+
+        self._journal.on_read = lambda _: self._wake.set()
+        watcher = asyncio.create_task(self._watch())
         try:
             await self._journal.write(opening, claim)
             await stop_uninstalled(self._host)
             steps = Steps(self._host, self._journal, self._emitter, root or self._state.roots[-1], output)
-            await run_loop(partial(steps.plan, claim), partial(steps.perform, claim=claim), wake)
+            await run_loop(plan, partial(steps.perform, claim=claim), self._wake)
             return steps
         except asyncio.CancelledError:
             await to_the_end(self._record_cancellation(claim))
@@ -152,7 +164,7 @@ class Driver:
             await self._journal.refresh()
             await self._journal.write(self._cancellation, claim)
 
-    async def _watch(self, wake: asyncio.Event) -> None:
+    async def _watch(self) -> None:
         """Wakes the loop for decisions and cancellations from elsewhere."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
@@ -162,18 +174,28 @@ class Driver:
 
     @asynccontextmanager
     async def _lease(self, *, patient: bool = False, read: bool = True) -> AsyncIterator[Claim]:
-        began = time.monotonic()
-        while (claim := await self._host.store.claim(self._key)) is None:
-            await self._journal.refresh()
-            if not patient and time.monotonic() - began >= self._patience():
-                raise SessionError(f"{self._name} is running already. Wait for its result, or cancel() it.")
-            await asyncio.sleep(POLL_SECONDS)
-        try:
-            if read:
+        with self._host.drivers.driving(self._suspend):
+            began = time.monotonic()
+            while (claim := await self._host.store.claim(self._key)) is None:
                 await self._journal.refresh()
-            yield claim
-        finally:
-            await self._release(claim)
+                self._check_not_suspended()
+                if not patient and time.monotonic() - began >= self._patience():
+                    raise SessionError(f"{self._name} is running already. Wait for its result, or cancel() it.")
+                await asyncio.sleep(POLL_SECONDS)
+            try:
+                if read:
+                    await self._journal.refresh()
+                yield claim
+            finally:
+                await self._release(claim)
+
+    def _suspend(self) -> None:
+        self._suspended = True
+        self._wake.set()
+
+    def _check_not_suspended(self) -> None:
+        if self._suspended:
+            raise SessionError(f"{self._name} was suspended because its agent shut down. resume() carries it on.")
 
     def _patience(self) -> float:
         if self._state.root and self._state.root.status:
@@ -189,15 +211,18 @@ class Driver:
         def on_record(record: Record) -> None:
             # The root's end is told by `_finish`, so that it is the last event and the session is free by then.
             if not (isinstance(record, RunFinished) and self._state.runs[record.run].parent is None):
-                for event in events_of(record, self._state, self._key.session_id):
+                for event in events_of(record, self._state, self._key):
                     self._emitter.emit(event)
 
+        self._emitter.listeners += listeners_among(self._host.middleware())
         if self._emitter.listeners:
             self._journal.on_written = on_record
 
     async def _finish(self, root: Run, steps: Steps) -> AgentResult:
         result = result_of(root, self._key.session_id, steps.output, steps.failure)
-        self._emitter.emit(run_event("run_finished", root, self._key.session_id, None, time.time(), {"result": result}))
+        event = run_event("run_finished", root, self._key, None, time.time(), {"result": result})
+        event.position = position_of(root.ended_at)
+        self._emitter.emit(event)
         await self._emitter.drain()
         return result
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from regnexe_core.journal import records
 from regnexe_core.journal.state import Call, Run, SessionState
+from regnexe_core.journal.store import SessionKey
 from regnexe_core.runtime.approvals import approval_of
 from regnexe_core.runtime.result import result_of
 
@@ -29,29 +30,47 @@ class Event:
     step_id: str | None = None
     """The same for all events of one call, or of one model request. A child run's start and end have their call's."""
     time: float = 0
+    app_id: str = ""
+    user_id: str = ""
+    position: int | None = None
+    """Rises, with gaps, over a session's recorded events, and is the same in every process. Deltas have none."""
 
 
 Listener = Callable[[Event], object]
 
 
-def run_event(type: str, run: Run, session_id: str, step: str | None, at: float, data: dict[str, Any]) -> Event:
-    return Event(type, run.path, run.child.capability_id if run.child else None, data, session_id, run.id, step, at)
+def position_of(length: int) -> int:
+    """That of the last event of a journal with so many records. A record makes two at most."""
+    return 2 * length
 
 
-def call_event(type: str, call: Call, session_id: str, at: float, data: dict[str, Any]) -> Event:
-    return Event(type, call.run.path, call.capability_id, data, session_id, call.run.id, call.id, at)
+def run_event(type: str, run: Run, key: SessionKey, step: str | None, at: float, data: dict[str, Any]) -> Event:
+    agent = run.child.capability_id if run.child else None
+    return Event(type, run.path, agent, data, key.session_id, run.id, step, at, key.app_id, key.user_id)
 
 
-def events_of(record: records.Record, state: SessionState, session_id: str) -> Iterator[Event]:
+def call_event(type: str, call: Call, key: SessionKey, at: float, data: dict[str, Any]) -> Event:
+    event = run_event(type, call.run, key, call.id, at, data)
+    event.capability_id = call.capability_id
+    return event
+
+
+def events_of(record: records.Record, state: SessionState, key: SessionKey) -> list[Event]:
     """`state` is the fold up to and with `record`."""
+    events = list(_events_of(record, state, key))
+    for back, event in enumerate(reversed(events)):
+        event.position = position_of(state.length) - back
+    return events
 
+
+def _events_of(record: records.Record, state: SessionState, key: SessionKey) -> Iterator[Event]:
     def of_run(type: str, id: str, request: int | None = None, **data: Any) -> Event:
         run = state.runs[id]
         step = f"{id}#{request}" if request else run.parent.id if run.parent else None
-        return run_event(type, run, session_id, step, record.at, data)
+        return run_event(type, run, key, step, record.at, data)
 
     def of_call(type: str, call: Call, **data: Any) -> Event:
-        return call_event(type, call, session_id, record.at, data)
+        return call_event(type, call, key, record.at, data)
 
     match record:
         case records.GoalSet() | records.ChildStarted():
@@ -87,14 +106,14 @@ def events_of(record: records.Record, state: SessionState, session_id: str) -> I
                 yield of_call("tool_called", call, arguments=call.arguments)
             yield of_call("tool_result", call, text=record.text, is_error=record.is_error)
         case records.RunFinished():
-            yield of_run("run_finished", record.run, result=result_of(state.runs[record.run], session_id))
+            yield of_run("run_finished", record.run, result=result_of(state.runs[record.run], key.session_id))
 
 
 class Emitter:
     """Gives events to listeners, in order. No listener can end a run, and an async one does not hold it up."""
 
     def __init__(self, listeners: Sequence[Listener]) -> None:
-        self.listeners = listeners
+        self.listeners = list(listeners)
         self._unawaited: deque[Awaitable[Any]] = deque()
         self._awaiting: asyncio.Task[None] | None = None
 

@@ -17,6 +17,7 @@ from regnexe_core.runtime.history import History
 from regnexe_core.runtime.limits import Limits
 from regnexe_core.runtime.middleware import Middleware
 from regnexe_core.runtime.output import Output
+from regnexe_core.runtime.presence import Drivers, Followers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,8 @@ class Host:
     """Asked for at the first step, since hooks may add to it and importing them takes time."""
     threads: Executor
     """Where blocking tools run."""
+    followers: Followers = field(default_factory=Followers)
+    drivers: Drivers = field(default_factory=Drivers)
     outputs: dict[str, Output] = field(default_factory=dict)
     """The output types seen so far, by their schema, so that a resumed run gets its type back."""
 

@@ -11,6 +11,7 @@ from regnexe_core.journal.store import SessionKey
 from regnexe_core.models.messages import Reply
 from regnexe_core.models.model import Model, ModelRequest
 from regnexe_core.plugins.descriptors import CapabilityDescriptor
+from regnexe_core.runtime.events import Event, Listener
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class ModelStep:
     request: ModelRequest
     session: SessionKey
     path: tuple[str, ...]
+    run_id: str = ""
+    step_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,12 @@ class ToolStep:
     arguments: dict[str, Any]
     session: SessionKey
     path: tuple[str, ...]
+    run_id: str = ""
+    step_id: str = ""
 
 
 class Middleware:
-    """Override either method. To change a step, pass `dataclasses.replace(step, ...)` on; to answer it, return."""
+    """Override any method. To change a step, pass `dataclasses.replace(step, ...)` on; to answer it, return."""
 
     async def on_model(self, step: ModelStep, proceed: Callable[[ModelStep], Awaitable[Reply]]) -> Reply:
         """Raise `ModelError` to refuse."""
@@ -40,14 +45,25 @@ class Middleware:
         """Raise `ToolError` to refuse. The gate is inside `proceed`, so a person sees the arguments that will run."""
         return await proceed(step)
 
+    def on_event(self, event: Event) -> None:
+        """Middleware that has this is also a listener."""
+
+
+def listeners_among(middleware: Sequence[Middleware]) -> list[Listener]:
+    return [each.on_event for each in middleware if _overrides(each, "on_event")]
+
+
+def _overrides(middleware: Middleware, method: str) -> bool:
+    return getattr(type(middleware), method) is not getattr(Middleware, method)
+
 
 def checked(middleware: Middleware) -> Middleware:
     """A policy that is misspelt would otherwise let everything through."""
     name = getattr(middleware, "__name__", type(middleware).__name__)
     if not isinstance(middleware, Middleware):
         raise PluginError(f"The middleware {name} is no instance of a subclass of regnexe_core.extend.Middleware.")
-    own = [each for each in ("on_model", "on_tool") if getattr(type(middleware), each) is not getattr(Middleware, each)]
-    if not own or not all(inspect.iscoroutinefunction(getattr(middleware, each)) for each in own):
+    own = [getattr(middleware, each) for each in ("on_model", "on_tool") if _overrides(middleware, each)]
+    if not (own or _overrides(middleware, "on_event")) or not all(map(inspect.iscoroutinefunction, own)):
         raise PluginError(f"The middleware {name} needs `async def on_model` or `async def on_tool`.")
     return middleware
 

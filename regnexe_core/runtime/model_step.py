@@ -122,12 +122,12 @@ def _request(work: Work, run: Run, offer: Offer) -> ModelRequest:
 
 
 def _delta_sink(work: Work, run: Run) -> Callable[[DeltaType, str], None]:
-    emitter, session_id, step = work.emitter, work.journal.key.session_id, model_step(run)
+    key, step = work.journal.key, model_step(run)
 
     def on_delta(kind: DeltaType, text: str) -> None:
-        if emitter.listeners:
+        if work.is_heard:
             data = {"reason" if kind == "model_retried" else "text": text}
-            emitter.emit(run_event(kind, run, session_id, step, time.time(), data))
+            work.tell(run_event(kind, run, key, step, time.time(), data))
 
     return on_delta
 
@@ -144,7 +144,9 @@ async def _complete(work: Work, run: Run, model: Model, request: ModelRequest) -
 
     layers = [each.on_model for each in work.host.middleware()]
     try:
-        reply = await through(layers, send, ModelStep(model, request, work.journal.key, run.path))
+        reply = await through(
+            layers, send, ModelStep(model, request, work.journal.key, run.path, run.id, model_step(run))
+        )
         if not isinstance(reply, Reply):
             raise TypeError(f"a model or its middleware must return a Reply, not {type(reply).__name__}")
     except ModelError:

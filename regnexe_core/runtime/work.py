@@ -9,7 +9,7 @@ from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.records import Record
 from regnexe_core.journal.state import Call, Run
 from regnexe_core.journal.store import Claim
-from regnexe_core.runtime.events import Emitter, call_event
+from regnexe_core.runtime.events import Emitter, Event, call_event
 from regnexe_core.runtime.host import Host
 
 
@@ -29,7 +29,16 @@ class Work:
 
         return await self.journal.write(decide, self.claim)
 
+    @property
+    def is_heard(self) -> bool:
+        return bool(self.emitter.listeners or self.host.followers.of(self.journal.key))
+
+    def tell(self, event: Event) -> None:
+        """For events that travel beside the journal."""
+        self.emitter.emit(event)
+        for follower in self.host.followers.of(self.journal.key):
+            follower(self.journal.length, event)
+
     def report_progress(self, call: Call, text: str) -> None:
         if call.result is None and self.root.status is None:
-            data = {"text": text}
-            self.emitter.emit(call_event("tool_progress", call, self.journal.key.session_id, time.time(), data))
+            self.tell(call_event("tool_progress", call, self.journal.key, time.time(), {"text": text}))

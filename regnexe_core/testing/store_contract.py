@@ -192,3 +192,14 @@ class StoreContract:
         assert all(await asyncio.gather(*(store.append(claim.key, 0, ["a"], claim=claim) for claim in claims)))
         await asyncio.gather(waiters, *map(store.release, claims))
         assert len(await store.sessions(key.app_id)) == 500
+
+    @_test
+    async def test_sessions_tell_which_are_active(self, store: Store, key: SessionKey) -> None:
+        other = key._replace(session_id="other")
+        await store.append(key, 0, ["a"], active=True)
+        await store.append(other, 0, ["a"], active=True)
+        await store.append(other, 1, ["b"])
+        assert [(each.session_id, each.active) for each in await store.sessions(key.app_id, active=True)] == [
+            ("s", True)
+        ]
+        assert [each.active for each in await store.sessions(key.app_id)] == [False, True]

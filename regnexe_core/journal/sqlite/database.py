@@ -14,9 +14,11 @@ BUSY_SECONDS = 30
 _SCHEMA = (
     """CREATE TABLE sessions (
         id INTEGER PRIMARY KEY, app_id BLOB NOT NULL, user_id BLOB NOT NULL, session_id BLOB NOT NULL,
-        length INTEGER NOT NULL, updated_at REAL NOT NULL, UNIQUE (app_id, user_id, session_id))""",
+        length INTEGER NOT NULL, updated_at REAL NOT NULL, active INTEGER NOT NULL,
+        UNIQUE (app_id, user_id, session_id))""",
     "CREATE INDEX latest ON sessions (updated_at)",
     "CREATE INDEX latest_of_user ON sessions (app_id, user_id, updated_at)",
+    "CREATE INDEX at_work ON sessions (updated_at) WHERE active",
     """CREATE TABLE records (
         session INTEGER NOT NULL, position INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (session, position))""",
     """CREATE TABLE claims (

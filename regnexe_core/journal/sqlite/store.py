@@ -47,9 +47,10 @@ class SQLiteStore:
         *,
         claim: Claim | None = None,
         durable: bool = True,
+        active: bool = False,
     ) -> bool:
         def work(db: Connection) -> bool | None:
-            return None if claim and not self._holds(db, claim) else _append(db, key, position, records)
+            return None if claim and not self._holds(db, claim) else _append(db, key, position, records, active)
 
         appended = await self._do(Job("durable write" if durable else "write", work))
         if appended is None:
@@ -95,16 +96,17 @@ class SQLiteStore:
             await self._do(job)
 
     async def sessions(
-        self, app_id: str | None = None, user_id: str | None = None, *, limit: int | None = None
+        self, app_id: str | None = None, user_id: str | None = None, *, limit: int | None = None, active: bool = False
     ) -> list[SessionInfo]:
         given = {name: value for name, value in {"app_id": app_id, "user_id": user_id}.items() if value is not None}
-        where = " AND ".join(f"{name} = ?" for name in given) or "1"
-        query = f"SELECT app_id, user_id, session_id, updated_at FROM sessions WHERE {where} ORDER BY 4 DESC LIMIT ?"
+        where = " AND ".join([*(f"{name} = ?" for name in given), "active" if active else "1"])
+        query = f"SELECT app_id, user_id, session_id, updated_at, active FROM sessions WHERE {where} "
+        query += "ORDER BY 4 DESC LIMIT ?"
         values = (*_blobs(*given.values()), -1 if limit is None else limit)
 
         def work(db: Connection) -> list[SessionInfo]:
             rows = db.execute(query, values).fetchall()
-            return [SessionInfo(_text(app), _text(user), _text(session), at) for app, user, session, at in rows]
+            return [SessionInfo(_text(app), _text(user), _text(id), at, bool(busy)) for app, user, id, at, busy in rows]
 
         return list(await self._do(Job("read", work)))
 
@@ -131,15 +133,15 @@ def _find(db: Connection, key: SessionKey) -> tuple[int | None, int]:
     return db.execute(f"SELECT id, length FROM sessions WHERE {_KEY}", _blobs(*key)).fetchone() or (None, 0)
 
 
-def _append(db: Connection, key: SessionKey, position: int, records: Sequence[str]) -> bool:
+def _append(db: Connection, key: SessionKey, position: int, records: Sequence[str], active: bool) -> bool:
     session, length = _find(db, key)
     if length != position or not records:
         return length == position
-    change = (length + len(records), time.time())
+    change = (length + len(records), time.time(), active)
     if session is None:
-        session = db.execute("INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?)", (*_blobs(*key), *change)).lastrowid
+        session = db.execute("INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*_blobs(*key), *change)).lastrowid
     else:
-        db.execute("UPDATE sessions SET length = ?, updated_at = ? WHERE id = ?", (*change, session))
+        db.execute("UPDATE sessions SET length = ?, updated_at = ?, active = ? WHERE id = ?", (*change, session))
     db.executemany("INSERT INTO records VALUES (?, ?, ?)", [(session, *each) for each in enumerate(records, length)])
     return True
 

@@ -1,0 +1,53 @@
+"""Reads a session's events as they come, without driving it."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from regnexe_core.journal.journal import Journal
+from regnexe_core.journal.store import SessionKey
+from regnexe_core.runtime.events import Event, events_of, position_of
+from regnexe_core.runtime.host import Host
+
+
+async def follow(host: Host, key: SessionKey, after: int) -> AsyncIterator[Event]:
+    """Recorded events from any process, with this one's deltas between them. It never ends."""
+    loop, journal, wake = asyncio.get_running_loop(), Journal(host.store, key), asyncio.Event()
+    recorded: deque[Event] = deque()
+    live: deque[tuple[int, Event]] = deque()
+    """Each with the length that the journal had when it happened."""
+
+    def on_live(length: int, event: Event) -> None:
+        live.append((length, event))
+        if asyncio._get_running_loop() is loop:
+            wake.set()
+        else:
+            with suppress(RuntimeError):  # This loop has closed.
+                loop.call_soon_threadsafe(wake.set)
+
+    async def watch() -> None:
+        while True:
+            await journal.refresh()
+            wake.set()
+            await host.store.wait(key, journal.length)
+
+    journal.on_read = lambda record: recorded.extend(events_of(record, journal.state, key))
+    watcher = asyncio.create_task(watch())
+    watcher.add_done_callback(lambda _: wake.set())
+    try:
+        with host.followers.listening(key, on_live):
+            while not watcher.done():
+                await wake.wait()
+                wake.clear()
+                while recorded or live:
+                    if live and live[0][0] > journal.length and await journal.refresh():
+                        continue
+                    if recorded and not (live and position_of(live[0][0]) < (recorded[0].position or 0)):
+                        if ((event := recorded.popleft()).position or 0) > after:
+                            yield event
+                    else:
+                        yield live.popleft()[1]
+            watcher.result()
+    finally:
+        watcher.cancel()
