@@ -157,7 +157,11 @@ def _why_no_schema(parameters: list[Parameter], error: Exception) -> str:
     for each in parameters:
         try:
             TypeAdapter(each.annotation).json_schema()
-        except (PydanticUserError, PydanticUndefinedAnnotation):
+        except (PydanticUserError, PydanticUndefinedAnnotation) as fault:
+            if fault.code == "typed-dict-version":
+                return (
+                    f"has a parameter {each.name!r} with a typing.TypedDict. Import TypedDict from typing_extensions."
+                )
             return (
                 f"has a parameter {each.name!r} of a type that JSON cannot carry, {each.annotation!r}. "
                 "Use plain types or a pydantic model; reach other objects through `self` or ToolContext.plugin."
