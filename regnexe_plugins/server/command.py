@@ -1,0 +1,29 @@
+"""`regnexe serve`. Every command's help imports this file, so FastAPI is imported only to serve."""
+
+import asyncio
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from regnexe_core import RegnexeError
+from regnexe_core.extend import CommandOptions
+
+
+def serve_command(
+    options: CommandOptions,
+    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Where to listen. Default: 127.0.0.1.")] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="NUMBER", help="0 takes a free one. Default: 8000.")
+    ] = None,
+) -> None:
+    """Serve the plugins over HTTP, with an API and a web console."""
+    require_extra()
+    from regnexe_plugins.server.serving import serve
+
+    asyncio.run(serve(options, host, port))
+
+
+def require_extra() -> None:
+    if not (find_spec("fastapi") and find_spec("uvicorn")):
+        raise RegnexeError("Serving HTTP needs FastAPI and uvicorn. Install them with: pip install 'regnexe[server]'")

@@ -1,0 +1,100 @@
+"""A real `regnexe serve` process on a free loopback port.
+
+with ModelServer([say("Hello.")]) as model, Served(tmp_path, "-p", "shop.py", env=model.env) as server:
+    started = server.client.post("/api/sessions/s1/runs", json={"goal": "Hi"}).json()
+    server.restart()  # On the same port and store.
+    assert server.events("s1", started["after"])[-1]["type"] == "run_finished"
+"""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+
+from tests.support.command_line import CHECKOUT, COMMAND
+
+TOKEN = "test-token"
+
+
+class Served:
+    """`folder` is its working directory, where a regnexe.toml may be, and holds its store and its log.
+
+    With `token=None` REGNEXE_TOKEN is not set, and `self.token` becomes the generated one, if there is one.
+    """
+
+    def __init__(self, folder, *arguments, env=None, token=TOKEN):
+        self.folder, self.arguments, self.token, self.port = Path(folder), arguments, token, 0
+        self.env = {name: value for name, value in os.environ.items() if name != "REGNEXE_TOKEN"}
+        self.env |= {"REGNEXE_HOME": str(self.folder / "home"), "PYTHONPATH": str(CHECKOUT), **(env or {})}
+        self.env |= {"REGNEXE_TOKEN": token} if token else {}
+        self._log = self.folder / "serve.log"
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.stop(signal.SIGKILL)
+
+    @property
+    def log(self):
+        """All that the latest process has printed."""
+        return self._log.read_text(encoding="utf-8")
+
+    def start(self):
+        command = [*COMMAND, "serve", "--port", str(self.port), *map(str, self.arguments)]
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                command, cwd=self.folder, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        try:
+            found = until(self._address, seconds=60)
+        except BaseException:
+            self.process.kill()
+            raise
+        self.url, self.port, self.token = found[1], int(found[2]), found[3] or self.token
+        self.client = self.client_for(self.token)
+
+    def _address(self):
+        assert self.process.poll() is None, self.log
+        return re.search(r"Serving on (http://127\.0\.0\.1:(\d+))/(?:#token=(\S+))?\n", self.log)
+
+    def client_for(self, token):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=30, trust_env=False, verify=False)
+
+    def stop(self, how=signal.SIGTERM):
+        """Returns the exit status."""
+        self.process.send_signal(how)
+        try:
+            return self.process.wait(60)
+        finally:
+            self.process.kill()
+            self.client.close()
+
+    def restart(self, how=signal.SIGTERM):
+        self.stop(how)
+        self.start()
+
+    def events(self, session_id, after=0):
+        """The events of a session's stream, up to its end."""
+        with self.client.stream("GET", f"/api/sessions/{session_id}/events", params={"after": after}) as response:
+            return list(events_in(response.raise_for_status()))
+
+
+def events_in(response):
+    return (json.loads(line.removeprefix("data:")) for line in response.iter_lines() if line.startswith("data:"))
+
+
+def until(condition, seconds=30):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "The condition never came true."
+        time.sleep(0.02)
+    return value
