@@ -1,0 +1,80 @@
+"""Our values as the attributes of OpenTelemetry's GenAI conventions."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from regnexe_core.extend import Message, ModelStep, Reasoning, Reply, Text, ToolCall, ToolResult, Usage
+
+Attributes = dict[str, Any]
+_PROVIDERS = {"openai": "openai", "responses": "openai", "anthropic": "anthropic"}
+_FINISH_REASONS = {"end": "stop", "tool_calls": "tool_call", "length": "length", "refusal": "content_filter"}
+
+
+def operation(name: str, session_id: str) -> Attributes:
+    return {"gen_ai.operation.name": name} | ({"gen_ai.conversation.id": encodable(session_id)} if session_id else {})
+
+
+def tool(capability_id: str, call_id: str | None) -> Attributes:
+    attributes = {"gen_ai.tool.name": encodable(capability_id), "gen_ai.tool.type": "function"}
+    return attributes | ({"gen_ai.tool.call.id": call_id} if call_id else {})
+
+
+def request(step: ModelStep) -> Attributes:
+    attributes: Attributes = {"gen_ai.request.model": step.model.name, "gen_ai.provider.name": "custom"}
+    protocol, _, url = step.model.origin.partition(":")
+    if protocol in _PROVIDERS:
+        address = urlsplit(url)
+        attributes["gen_ai.provider.name"] = _PROVIDERS[protocol]
+        attributes["server.address"] = address.hostname or ""
+        attributes["server.port"] = address.port or (443 if address.scheme == "https" else 80)
+    if step.request.output_schema:
+        attributes["gen_ai.output.type"] = "json"
+    return attributes
+
+
+def response(reply: Reply) -> Attributes:
+    attributes = {"gen_ai.response.finish_reasons": [_finish_reason(reply)], **usage(reply.usage)}
+    return attributes | ({"gen_ai.response.model": reply.model} if reply.model else {})
+
+
+def usage(used: Usage) -> Attributes:
+    return {
+        "gen_ai.usage.input_tokens": used.input_tokens,
+        "gen_ai.usage.output_tokens": used.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": used.cached_tokens,
+    }
+
+
+def input_messages(messages: Sequence[Message]) -> Attributes:
+    return {"gen_ai.input.messages": as_text([_message(message) for message in messages])}
+
+
+def output_messages(reply: Reply) -> Attributes:
+    return {"gen_ai.output.messages": as_text([_message(reply.message) | {"finish_reason": _finish_reason(reply)}])}
+
+
+def as_text(value: Any) -> str:
+    return encodable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
+
+
+def encodable(text: str) -> str:
+    """OTLP cannot carry half of a surrogate pair, which JSON from a model can."""
+    return text.encode(errors="replace").decode()
+
+
+def _finish_reason(reply: Reply) -> str:
+    return _FINISH_REASONS.get(reply.stop, reply.stop)
+
+
+def _message(message: Message) -> Attributes:
+    return {"role": message.role, "parts": [_part(part) for part in message.parts]}
+
+
+def _part(part: Text | Reasoning | ToolCall | ToolResult) -> Attributes:
+    if isinstance(part, ToolCall):
+        return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": part.arguments}
+    if isinstance(part, ToolResult):
+        return {"type": "tool_call_response", "id": part.call_id, "response": part.text}
+    return {"type": part.kind, "content": part.text}
