@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.support.command_line import execute, succeeded
+from tests.support.command_line import execute, regnexe, succeeded
 
 PROGRAM = """
 import sys
@@ -61,3 +61,14 @@ def test_a_protocol_that_is_not_set_up_is_named(collector):
     process = run(collector, REGNEXE_OTEL="1", OTEL_EXPORTER_OTLP_PROTOCOL="grpc")
     assert "OTEL_EXPORTER_OTLP_PROTOCOL is 'grpc'" in process.stderr
     assert not collector.received
+
+
+def test_the_command_line_is_traced(collector, tmp_path):
+    (tmp_path / "clock.py").write_text(
+        'from regnexe_core import tool\n\n@tool("Time.")\ndef now() -> str:\n    return "noon"\n'
+    )
+    env = collector.env | {"REGNEXE_OTEL": "1", "REGNEXE_HOME": str(tmp_path), "OTEL_SERVICE_NAME": "desk"}
+    succeeded(regnexe("call", "now", "{}", "-p", "clock.py", env=env, cwd=tmp_path))
+    (sent,) = collector.received
+    assert [span.name for span in sent.scope_spans[0].spans] == ["execute_tool now"]
+    assert {each.key: each.value.string_value for each in sent.resource.attributes}["service.name"] == "desk"
