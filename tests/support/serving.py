@@ -19,6 +19,7 @@ import httpx
 from tests.support.command_line import CHECKOUT, COMMAND
 
 TOKEN = "test-token"
+SHOP = ["-p", str(CHECKOUT / "tests/support/served_shop.py")]
 
 
 class Served:
@@ -98,3 +99,16 @@ def until(condition, seconds=30):
         assert time.monotonic() < deadline, "The condition never came true."
         time.sleep(0.02)
     return value
+
+
+def start_waiting(client, session_id):
+    """Start a run of tests/support/served_shop.py that lasts until a file named like its session exists."""
+    body = {"capability_id": "shop.wait_for", "arguments": {"file": session_id}}
+    return client.post(f"/api/sessions/{session_id}/runs", json=body)
+
+
+def ask_refund(client, session_id, order):
+    """The approval for which the run then waits."""
+    body = {"capability_id": "shop.refund", "arguments": {"order": order}, "wait": True}
+    (approval,) = client.post(f"/api/sessions/{session_id}/runs", json=body).json()["pending"]
+    return approval
