@@ -7,14 +7,14 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 
 from regnexe_core import RegnexeAgent, RegnexeError
-from regnexe_plugins.server import marketplace_routes, page_routes, session_routes
+from regnexe_plugins.server import marketplace_routes, openai_routes, page_routes, session_routes
 from regnexe_plugins.server.access import Access, Authenticate, current_user
 from regnexe_plugins.server.bodies import BodyGuard
 from regnexe_plugins.server.errors import handle_errors
 from regnexe_plugins.server.runs import Runs
 from regnexe_plugins.server.shapes import Failure
 
-ROUTERS = [marketplace_routes.router, session_routes.router]
+ROUTERS = [marketplace_routes.router, session_routes.router, openai_routes.router]
 
 
 def create_app(

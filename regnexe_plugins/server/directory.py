@@ -101,8 +101,9 @@ def _remember(table: dict[str, Value], key: str, value: Value) -> None:
 
 async def user_directory(request: Request, user_id: User) -> Directory:
     directories: dict[str, Directory] = request.app.state.directories
-    _remember(directories, user_id, directories.pop(user_id, None) or Directory(request.app.state.runs, user_id))
-    return directories[user_id]
+    directory = directories.pop(user_id) if user_id in directories else Directory(request.app.state.runs, user_id)
+    _remember(directories, user_id, directory)  # Last again, so that it is the longest idle user who is forgotten.
+    return directory
 
 
 UserDirectory = Annotated[Directory, Depends(user_directory)]

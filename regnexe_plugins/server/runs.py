@@ -86,11 +86,11 @@ class Runs:
             task = self._spawn(session, operation)
             proof = asyncio.create_task(first_event(session, after, is_proof))
             try:
-                await asyncio.wait([task, proof], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+                done, _ = await asyncio.wait([task, proof], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 proof.cancel()
-        if task.done():
-            task.result()
+        for each in done:
+            each.result()
         return Run(session, after, task)
 
     def _check_room(self) -> None:

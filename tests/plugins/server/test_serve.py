@@ -1,6 +1,7 @@
 import signal
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -85,3 +86,13 @@ def test_without_the_extra_it_says_how_to_install_it(tmp_path):
 def test_registering_the_command_does_not_import_the_framework():
     code = "import sys, regnexe_plugins.server.hooks as h; h.regnexe_commands(); print('fastapi' in sys.modules)"
     assert succeeded(execute(sys.executable, "-c", code)) == "False\n"
+
+
+def test_a_client_that_waits_is_told_that_its_run_was_suspended(tmp_path):
+    body = {"capability_id": "shop.wait_for", "arguments": {"file": "never"}, "wait": True}
+    with served(tmp_path, drain_seconds=0) as server, ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(server.client.post, "/api/sessions/s/runs", json=body)
+        until(lambda: server.client.get("/api/sessions/s").status_code == 200)
+        server.process.terminate()
+        assert answer.result().status_code == 503
+        assert "goes on at its restart" in answer.result().json()["error"]["message"]
