@@ -14,6 +14,7 @@ from regnexe_core.errors import (
     RateLimitError,
     RegnexeError,
     SessionError,
+    StoreError,
     ToolError,
 )
 from regnexe_core.marketplace.protocol import Marketplace
@@ -57,6 +58,7 @@ __all__ = [
     "Session",
     "SessionError",
     "SimpleMarketplace",
+    "StoreError",
     "Tool",
     "ToolContext",
     "ToolError",

@@ -5,6 +5,7 @@ RegnexeError
     ToolError             a tool failed; the message is written for the model
         OutcomeUnknown    and it may have had its effect
     SessionError          a session is busy, waits for approval, or cannot be read or written
+        StoreError        the store failed
     ModelError            a model failed; the message carries the vendor's words
         ModelSetupError   no model, no key or an unknown vendor: raised, where the others end a run as "error"
         ModelKeyError     the vendor refused the key
@@ -33,6 +34,10 @@ class OutcomeUnknown(ToolError):
 
 class SessionError(RegnexeError):
     """A session is busy, waits for approval, or cannot be read or written."""
+
+
+class StoreError(SessionError):
+    """The store failed. What it has recorded is whole, and the run can be resumed when it is back."""
 
 
 class ModelError(RegnexeError):

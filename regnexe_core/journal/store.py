@@ -35,7 +35,7 @@ class SessionInfo:
 
 
 class Store(Protocol):
-    """Any method may be called from any event loop, and raises `SessionError` when the store fails."""
+    """Any method may be called from any event loop, and raises `StoreError` when the store fails."""
 
     async def read(self, key: SessionKey, start: int = 0) -> list[str]:
         """The records from position `start` on. An unknown session has none."""

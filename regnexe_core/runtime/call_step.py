@@ -7,7 +7,7 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from regnexe_core.errors import OutcomeUnknown, SessionError, ToolError, did_you_mean
+from regnexe_core.errors import OutcomeUnknown, SessionError, StoreError, ToolError, did_you_mean
 from regnexe_core.journal.records import CallFinished, CallStarted, Record
 from regnexe_core.journal.state import Call
 from regnexe_core.models.messages import Json
@@ -133,7 +133,7 @@ async def _start(
             when=lambda: call.attempts == attempts and not call.result and not call.waits,
         )
     except Exception as error:
-        fault = error if isinstance(error, SessionError) else SessionError(f"The store cannot be written: {error!r}")
+        fault = error if isinstance(error, SessionError) else StoreError(f"The store cannot be written: {error!r}")
         raise _Leave(fault=fault) from error
     if not started:
         raise _Leave

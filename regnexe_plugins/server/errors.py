@@ -7,10 +7,17 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from regnexe_core import ModelSetupError, PluginError, RegnexeError, SessionError, ToolError
+from regnexe_core import ModelSetupError, PluginError, RegnexeError, SessionError, StoreError, ToolError
 from regnexe_plugins.server.wire import Json
 
-STATUSES = {SessionError: 409, ToolError: 422, PluginError: 422, ModelSetupError: 503, RegnexeError: 400}
+STATUSES = {
+    StoreError: 503,
+    SessionError: 409,
+    ToolError: 422,
+    PluginError: 422,
+    ModelSetupError: 503,
+    RegnexeError: 400,
+}
 TYPES = {400: "invalid_request", 413: "too_large", 422: "invalid_request", 500: "server_error"}
 FAULTS_SHOWN = 5
 

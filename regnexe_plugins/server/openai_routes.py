@@ -10,13 +10,12 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
 
 from regnexe_core import AgentResult, Event, Session
-from regnexe_core.extend import Message
 from regnexe_plugins.server import streams
 from regnexe_plugins.server.access import User
 from regnexe_plugins.server.errors import error_response
 from regnexe_plugins.server.openai_reply import ChatReply
 from regnexe_plugins.server.openai_request import ChatRequest, conversation_of
-from regnexe_plugins.server.runs import Run, Runs, ServerRuns
+from regnexe_plugins.server.runs import Run, ServerRuns
 from regnexe_plugins.server.wire import Json, json_text
 
 router = APIRouter(prefix="/v1", tags=["openai"])
@@ -43,22 +42,16 @@ async def complete_chat(request: Request, runs: ServerRuns, user_id: User, body:
     session = runs.session(user_id)
     completion = _Completion(body, session, ChatReply(str(request.url.replace(query="")).rpartition("v1/chat")[0]))
     if not body.stream:
-        return await completion.whole(await _start(runs, session, goal, history))
+        return await completion.whole(await runs.start(session, goal, history))
     # Deltas are not recorded, so the reader is there before the run.
     reader = asyncio.create_task(completion.read())
     try:
-        run = await _start(runs, session, goal, history)
+        run = await runs.start(session, goal, history)
     except BaseException:
         reader.cancel()
         raise
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingResponse(completion.frames(run, reader), headers=headers, media_type="text/event-stream")
-
-
-async def _start(runs: Runs, session: Session, goal: str, history: list[Message]) -> Run:
-    return await runs._launch(
-        session, lambda: session.ainvoke(goal, history=history), lambda event: event.type == "run_started"
-    )
 
 
 class _Completion:

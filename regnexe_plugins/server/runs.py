@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from fastapi import Depends, HTTPException, Request
 
 from regnexe_core import AgentResult, Decision, DirectCall, Event, RegnexeAgent, RegnexeError, Session, SessionError
+from regnexe_core.extend import Message
 from regnexe_plugins.server.streams import Streams, first_event
 
 logger = logging.getLogger("regnexe")
@@ -51,12 +52,12 @@ class Runs:
         """One of this user's sessions, or a new one."""
         return self.agent.create_session(self.app_id, user_id, session_id)
 
-    async def start(self, session: Session, goal: str | DirectCall) -> Run:
+    async def start(self, session: Session, goal: str | DirectCall, history: Sequence[Message] = ()) -> Run:
         def is_start(event: Event) -> bool:  # And not that of a rival goal from another process.
             is_ours = isinstance(goal, DirectCall) or event.data.get("task") == goal
             return event.type == "run_started" and not event.path and is_ours
 
-        return await self._launch(session, lambda: session.ainvoke(goal), is_start)
+        return await self._launch(session, lambda: session.ainvoke(goal, history=history), is_start)
 
     async def resume(self, session: Session) -> Run:
         return await self._launch(session, session.aresume, lambda event: event.type == "run_resumed")

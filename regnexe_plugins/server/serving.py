@@ -18,6 +18,7 @@ from regnexe_plugins.server.app import create_app
 from regnexe_plugins.server.runs import Runs
 
 BACKLOG = 2048
+OPEN_FILES = 10_240
 LINGER_SECONDS = 2
 """How long a connection may stay open once the runs have drained."""
 
@@ -38,6 +39,7 @@ class Settings(BaseModel):
 
 async def serve(options: CommandOptions, host: str | None, port: int | None) -> None:
     settings = _settings(options)
+    _allow_more_open_files()
     token = os.environ.pop("REGNEXE_TOKEN", None)  # Removed, so that no tool's process inherits it.
     if token is not None and not token.strip():
         raise RegnexeError("REGNEXE_TOKEN is empty. Set it to a secret, or unset it to have one generated.")
@@ -57,6 +59,17 @@ def _settings(options: CommandOptions) -> Settings:
         faults = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
         keys = ", ".join(Settings.model_fields)
         raise RegnexeError(f"[server] in regnexe.toml: {faults}. Its keys are {keys}.") from None
+
+
+def _allow_more_open_files() -> None:
+    """A streaming run holds two sockets, and the usual soft limit of 1,024 would end at half of `max_runs`."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from regnexe_core.errors import SessionError
+from regnexe_core.errors import StoreError
 from regnexe_core.journal.sqlite.database import BUSY_SECONDS, connect, is_busy
 
 POLL_SECONDS = 0.05
@@ -146,7 +146,7 @@ class Worker:
             advice = "It is damaged or is not a Regnexe store: restore it from a backup, or use another file."
         else:
             advice = "Check that the path names a file, that you may write there and that the disk has room."
-        failure = SessionError(f"The store {self.path} failed: {error}. {advice}")
+        failure = StoreError(f"The store {self.path} failed: {error}. {advice}")
         failure.__cause__ = error
         return failure
 
