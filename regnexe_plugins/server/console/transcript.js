@@ -7,7 +7,8 @@ import { jsonBlock } from "./json.js";
 const VERDICTS = { approve: "approved", reject: "rejected", edit: "edited", respond: "responded" };
 
 const duration = (seconds) => (seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`);
-const tokens = (usage) => `${usage.input_tokens.toLocaleString()} in, ${usage.output_tokens.toLocaleString()} out`;
+const tokens = (usage) =>
+  `${usage.input_tokens.toLocaleString()} tokens in, ${usage.output_tokens.toLocaleString()} out`;
 const facts = (...parts) => parts.filter(Boolean).join(" · ");
 
 class Reply {
@@ -138,7 +139,7 @@ export class Transcript {
     const { node, started } = this.#runs.get(event.run_id);
     if (text && text !== this.#answer) node.append(el("pre", text));
     if (error) node.append(el("p.error.text", error));
-    const totals = facts(duration(event.time - started), `tokens: ${tokens(usage)}`);
+    const totals = facts(duration(event.time - started), tokens(usage));
     node.append(el("p.row.outcome", badge(status, status), el("span.meta", totals)));
   }
 
