@@ -22,7 +22,7 @@ export function chatView(signal, id) {
 }
 
 const welcome = () =>
-  el("div.empty", el("h2", "What should the agent do?"), el("p", "Give it a goal, and follow each call as it is made."));
+  el("div.empty", el("h2", "What should the agent do?"), el("p", "Give it a goal, and follow each call as it runs."));
 
 function composer(id) {
   const error = errorLine();

@@ -16,7 +16,7 @@ export function watchApprovals(signal, show) {
 export function inboxView(signal) {
   const heading = el("h1", { tabIndex: -1 }, "Approvals");
   const list = el("div.stack");
-  const empty = el("div.empty", { hidden: true }, el("h2", "Nothing waits for you"), el("p", "Gated calls appear here."));
+  const empty = el("div.empty", { hidden: true }, el("h2", "Nothing waits for you"), el("p", "Gated calls go here."));
   const cards = new Map();
 
   // Cards stay in place while they wait, so that a refresh never wipes a half-typed decision.

@@ -11,7 +11,7 @@ const KINDS = { MCP_TOOL: "tool", SKILL: "skill", SUB_AGENT: "sub-agent" };
 export function marketplaceView(signal) {
   const summary = el("p.muted", { role: "status", tabIndex: -1 });
   const results = el("div.stack");
-  const search = el("input", { type: "search", ariaLabel: "Search", placeholder: "Search tools, skills and sub-agents" });
+  const search = el("input", { type: "search", ariaLabel: "Search", placeholder: "Search the marketplace" });
   let latest;
 
   async function show(load) {
@@ -37,7 +37,7 @@ export function marketplaceView(signal) {
   async function find(query) {
     const found = await get(`capabilities?${new URLSearchParams({ query, limit: PAGE })}`);
     const rows = found.map((capability) => capabilityRow(capability, signal));
-    return found.length ? [`${plural(found.length, "result")}, best first`, el("div.card", rows)] : ["Nothing matches."];
+    return found.length ? [`${plural(found.length, "result")}, best first`, el("div.card", rows)] : ["No match."];
   }
 
   const refresh = () => show(() => (search.value.trim() ? find(search.value) : browse(0)));
