@@ -77,11 +77,11 @@ class Driver:
             return
         if root.goal.waiting:
             raise SessionError(
-                f"{self._name} waits for approval. Decide with resume(), or cancel(), before a new goal."
+                f"{self._name} waits for approval. Approve or reject its calls, or cancel the run, before a new goal."
             )
         if root.status == "interrupted" or (root.status is None and any(call.in_doubt for call in root.effects)):
             raise SessionError(
-                f"{self._name} stopped in the middle of a call. Use resume() or cancel() before a new goal."
+                f"{self._name} stopped in the middle of a call. Resume or cancel the run before a new goal."
             )
 
     async def resume(self, decisions: Sequence[Decision], output: Output | None) -> AgentResult:
@@ -180,7 +180,7 @@ class Driver:
                 await self._journal.refresh()
                 self._check_not_suspended()
                 if not patient and time.monotonic() - began >= self._patience():
-                    raise SessionError(f"{self._name} is running already. Wait for its result, or cancel() it.")
+                    raise SessionError(f"{self._name} is running already. Wait for its result, or cancel it.")
                 await asyncio.sleep(POLL_SECONDS)
             try:
                 if read:

@@ -60,6 +60,8 @@ def _overrides(middleware: Middleware, method: str) -> bool:
 def checked(middleware: Middleware) -> Middleware:
     """A policy that is misspelt would otherwise let everything through."""
     name = getattr(middleware, "__name__", type(middleware).__name__)
+    if isinstance(middleware, type):
+        raise PluginError(f"The middleware {name} is a class. Pass an instance: {name}().")
     if not isinstance(middleware, Middleware):
         raise PluginError(f"The middleware {name} is no instance of a subclass of regnexe_core.extend.Middleware.")
     own = [getattr(middleware, each) for each in ("on_model", "on_tool") if _overrides(middleware, each)]

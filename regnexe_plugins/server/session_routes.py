@@ -81,9 +81,9 @@ async def follow_events(
 
 
 @router.post("/sessions/{session_id}/resume", status_code=202, response_model=shapes.Started)
-async def resume_run(runs: ServerRuns, session: OwnSession) -> Json:
+async def resume_run(runs: ServerRuns, session: OwnSession, body: shapes.Resumption | None = None) -> Json:
     """Carry on after an error, a limit or a crash."""
-    return await _answer(await runs.resume(session), wait=False)
+    return await _answer(await runs.resume(session), wait=bool(body and body.wait))
 
 
 @router.post("/sessions/{session_id}/cancel", response_model=shapes.Cancelled)

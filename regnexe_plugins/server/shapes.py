@@ -22,6 +22,10 @@ class NewSession(Body):
     session_id: SessionId | None = None
 
 
+class Resumption(Body):
+    wait: bool = False
+
+
 class NewRun(Body):
     """A goal, or a call of one public capability, which passes its gates."""
 
