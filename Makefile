@@ -2,7 +2,7 @@ PYTHON ?= python3
 GOAL ?= How many lines are in README.md?
 PYTEST_ARGS ?=
 
-TEST_EXTRAS := test,semantic,local,mcp,server,otel
+TEST_EXTRAS := test,semantic,local,mcp,server,otel,postgres,temporal
 SMALL_MODEL := local:HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL := $(or $(REGNEXE_MODEL),$(SMALL_MODEL))
 
