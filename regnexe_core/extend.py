@@ -1,4 +1,4 @@
-"""The names that extension authors import: for models, stores, rankers, middleware and hooks."""
+"""The names that extension authors import: for models, stores, engines, rankers, middleware and hooks."""
 
 from regnexe_core.errors import OutcomeUnknown
 from regnexe_core.hooks import CommandOptions, Loader, hookimpl
@@ -9,11 +9,16 @@ from regnexe_core.models.model import Model, ModelRequest
 from regnexe_core.models.vendors import VendorSpec, environment_without_keys
 from regnexe_core.plugins.descriptors import plugin_of
 from regnexe_core.plugins.tools import ToolSource
+from regnexe_core.runtime.engine import Broadcasting, Engine
+from regnexe_core.runtime.loop import run_loop
 from regnexe_core.runtime.middleware import Middleware, ModelStep, ToolStep
+from regnexe_core.runtime.worker import Worker
 
 __all__ = [
+    "Broadcasting",
     "Claim",
     "CommandOptions",
+    "Engine",
     "Loader",
     "Message",
     "Middleware",
@@ -35,7 +40,9 @@ __all__ = [
     "ToolStep",
     "Usage",
     "VendorSpec",
+    "Worker",
     "environment_without_keys",
     "hookimpl",
     "plugin_of",
+    "run_loop",
 ]

@@ -15,6 +15,7 @@ from regnexe_core.loading import entry_points
 from regnexe_core.loading.modules import importing
 from regnexe_core.marketplace.protocol import Problem, Ranker
 from regnexe_core.models.model import Model
+from regnexe_core.runtime.engine import Engine
 from regnexe_core.runtime.middleware import Middleware
 
 GROUP = "regnexe.hooks"
@@ -32,6 +33,10 @@ class CommandOptions(Protocol):
     @property
     def model(self) -> str | None:
         """From -m or the settings."""
+
+    @property
+    def engine(self) -> str | None:
+        """From --engine or the settings."""
 
     @property
     def json(self) -> bool: ...
@@ -56,6 +61,10 @@ class Specifications:
 
     @_hookspec
     def regnexe_stores(self) -> Mapping[str, Callable[[str], Store]] | None:
+        """By URL scheme, a function of the URL."""
+
+    @_hookspec
+    def regnexe_engines(self) -> Mapping[str, Callable[[str], Engine]] | None:
         """By URL scheme, a function of the URL."""
 
     @_hookspec

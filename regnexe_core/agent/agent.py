@@ -23,6 +23,7 @@ from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.middleware import ToolStep, through
 from regnexe_core.runtime.result import AgentResult
 from regnexe_core.runtime.scope import public
+from regnexe_core.runtime.worker import Worker
 
 Decisions = Decision | Iterable[Decision]
 
@@ -49,6 +50,10 @@ class RegnexeAgent:
 
     async def aconnect(self) -> None:
         await self._host.connections.connect()
+
+    def worker(self) -> Worker:
+        """For engines: this agent's plugins and models, as the two operations of the loop."""
+        return Worker(self._host)
 
     def create_session(
         self, app_id: str = "default", user_id: str = "default", session_id: str | None = None

@@ -28,6 +28,7 @@ from regnexe_core.models.model import Model
 from regnexe_core.plugins.descriptors import PluginDescriptor, all_ids, code_of, plugin_of
 from regnexe_core.runtime.approvals import Rules
 from regnexe_core.runtime.connections import Connections
+from regnexe_core.runtime.engine import Engine
 from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.limits import Limits
 from regnexe_core.runtime.middleware import Middleware, checked
@@ -66,6 +67,11 @@ def assemble(wishes: Wishes, settings: Settings) -> RegnexeAgent:
 
     choice = wishes.store or settings.store or "memory"
     store = choice if not isinstance(choice, str) else choose("store", choice, STORES, hooks)(choice)
+    engine = engine_of(wishes, settings, hooks)
+    if engine and isinstance(store, MemoryStore):
+        raise RegnexeError(
+            "An engine's workers cannot reach the memory store. Name one that they share: postgresql://..."
+        )
     threads = ToolThreads()
     activation = Activation(configs.fill, threads)
     host = Host(
@@ -73,6 +79,7 @@ def assemble(wishes: Wishes, settings: Settings) -> RegnexeAgent:
         activation=activation,
         connections=Connections(marketplace, activation, rules, _connecting(loaded)),
         store=store,
+        engine=engine,
         model=models.get,
         system_prompt=_system_prompt(wishes),
         limits=limits_of(wishes, settings),
@@ -85,8 +92,13 @@ def assemble(wishes: Wishes, settings: Settings) -> RegnexeAgent:
         ),
         threads=threads,
     )
-    closers = [models.aclose, threads.aclose]
+    closers = [models.aclose, threads.aclose, *([engine.aclose] if engine and engine is not wishes.engine else [])]
     return RegnexeAgent(host, closers if store is choice else [*closers, store.aclose])
+
+
+def engine_of(wishes: Wishes, settings: Settings, hooks: Hooks) -> Engine | None:
+    choice = wishes.engine or settings.engine or "local"
+    return choose("engine", choice, {"local": lambda url: None}, hooks)(choice) if isinstance(choice, str) else choice
 
 
 def models_of(wishes: Wishes, settings: Settings, hooks: Hooks) -> Models:

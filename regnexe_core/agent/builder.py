@@ -16,6 +16,7 @@ from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.models.model import Model
 from regnexe_core.plugins.places import caller_place
 from regnexe_core.plugins.scanner import describe, describe_agent
+from regnexe_core.runtime.engine import Engine
 from regnexe_core.runtime.events import Listener
 from regnexe_core.runtime.history import History
 from regnexe_core.runtime.middleware import Middleware
@@ -123,8 +124,13 @@ class RegnexeAgentBuilder:
         return self
 
     def with_store(self, store: Store | str) -> Self:
-        """A store, or "memory", "sqlite:///relative.db" or "sqlite:////absolute.db"."""
+        """A store, or "memory", "sqlite:///relative.db", "sqlite:////absolute.db" or "postgresql://..."."""
         self._wishes.store = store
+        return self
+
+    def with_engine(self, engine: Engine | str) -> Self:
+        """Where runs are driven: "local", in this process, or by workers, as with "temporal://host:port/namespace"."""
+        self._wishes.engine = engine
         return self
 
     def with_interrupt_on(self, rules: Mapping[str, bool]) -> Self:

@@ -10,6 +10,7 @@ from regnexe_core.agent.assembly import (
     check_mentions,
     check_set_up,
     choose,
+    engine_of,
     limits_of,
     models_of,
     pinned_of,
@@ -60,6 +61,8 @@ def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
         check_mentions(marketplace, loaded, configs, Rules(settings.interrupt_on | wishes.rules))
     with noting("settings"):
         limits_of(wishes, settings)
+    with noting("settings"):
+        engine_of(wishes, settings, hooks)
     with noting("pinned"):
         pinned_of(wishes, settings, marketplace, loaded)
     with noting("settings"):

@@ -12,6 +12,7 @@ from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.store import SessionKey
 from regnexe_core.models.messages import Message
 from regnexe_core.plugins.results import DirectCall
+from regnexe_core.runtime import control
 from regnexe_core.runtime.approvals import Approval, Decision
 from regnexe_core.runtime.driver import Driver
 from regnexe_core.runtime.events import Event, events_of, position_of
@@ -91,14 +92,14 @@ class Session:
         return self._background.run(self.apending())
 
     async def apending(self) -> list[Approval]:
-        return await Driver(self._host, self._key).pending()
+        return await control.pending(self._journal())
 
     def result(self) -> AgentResult | None:
         """That of the latest goal. None if there is none, or if its run is under way or has crashed."""
         return self._background.run(self.aresult())
 
     async def aresult(self) -> AgentResult | None:
-        journal = Journal(self._host.store, self._key)
+        journal = self._journal()
         await journal.refresh()
         root = journal.state.root
         return result_of(root, self.session_id, self._host.output_of(root)) if root and root.status else None
@@ -108,7 +109,7 @@ class Session:
         return self._background.run(self.aevents())
 
     async def aevents(self) -> list[Event]:
-        journal, events = Journal(self._host.store, self._key), list[Event]()
+        journal, events = self._journal(), list[Event]()
         journal.on_read = lambda record: events.extend(events_of(record, journal.state, self._key))
         await journal.refresh()
         return events
@@ -136,14 +137,17 @@ class Session:
         return self._background.run(self.adelete())
 
     async def adelete(self) -> bool:
-        return await Driver(self._host, self._key).delete()
+        return await control.delete(self._journal())
 
     def cancel(self) -> bool:
         """End the run, wherever it is driven, and drop its approvals. Returns whether there was one to end."""
         return self._background.run(self.acancel())
 
     async def acancel(self) -> bool:
-        return await Driver(self._host, self._key).cancel()
+        return await control.cancel(self._journal())
+
+    def _journal(self) -> Journal:
+        return Journal(self._host.store, self._key)
 
     async def _stream(self, operate: Callable[[Driver], Awaitable[AgentResult]]) -> AsyncIterator[Event]:
         events: asyncio.Queue[Event | None] = asyncio.Queue()

@@ -23,6 +23,7 @@ class Aliases:
 class Settings:
     model: str | None = None
     store: str | None = None
+    engine: str | None = None
     search: str | None = None
     load: list[str] = field(default_factory=list)
     """What the command line loads as if it were given with -p."""
@@ -41,7 +42,7 @@ class Settings:
 
 def load_settings() -> Settings:
     variables: dict[str, Any] = {}
-    for name in ("model", "store", "search", "allow", "deny"):
+    for name in ("model", "store", "engine", "search", "allow", "deny"):
         if value := os.environ.get(f"REGNEXE_{name.upper()}", "").strip():
             variables[name] = value.replace(",", " ").split() if name in ("allow", "deny") else value
     return replace(_read(Path(FILE)) if os.path.isfile(FILE) else Settings(), **variables)

@@ -9,6 +9,7 @@ from regnexe_core.journal.store import Store
 from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.models.model import Model
 from regnexe_core.plugins.descriptors import PluginDescriptor
+from regnexe_core.runtime.engine import Engine
 from regnexe_core.runtime.events import Listener
 from regnexe_core.runtime.history import History
 from regnexe_core.runtime.middleware import Middleware
@@ -42,6 +43,7 @@ class Wishes:
     search: str | None = None
     configs: dict[str, dict[str, Any]] = field(default_factory=dict)
     store: Store | str | None = None
+    engine: Engine | str | None = None
     rules: dict[str, bool] = field(default_factory=dict)
     limits: LimitOptions = field(default_factory=LimitOptions)
     history: History = field(default_factory=History)

@@ -25,7 +25,8 @@ _OWN_TOOLS = "regnexe."
 
 def working_agent(options: SessionOptions, quiet: bool, listener: Listener | None = None) -> RegnexeAgent:
     builder = options.builder().with_store(options.store_url())
-    if not (options.model or load_settings().model):
+    settings = load_settings()
+    if not (options.model or settings.model) and (options.engine or settings.engine or "local") == "local":
         raise RegnexeError(
             "No model is set, so nothing was changed. Add -m VENDOR:NAME to this command, or set REGNEXE_MODEL."
         )

@@ -1,6 +1,7 @@
 """The options that commands share, and the agent that they describe."""
 
 import inspect
+import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from regnexe_core.cli.sources import add_sources
 from regnexe_core.hooks import CommandOptions
 from regnexe_core.marketplace.protocol import Problem
 
+_PASSWORD = re.compile(r"(://[^:/@]+:(?=.*@)|password=)(?:.*(?=@)|[^&]*)")
 Command = Callable[..., None]
 """Typer reads its parameters and its docstring."""
 
@@ -33,6 +35,10 @@ class Options:
         str | None,
         typer.Option("--store", metavar="URL", help="Where sessions are kept. Default: REGNEXE_STORE, or SQLite."),
     ] = None
+    engine: Annotated[
+        str | None,
+        typer.Option("--engine", metavar="URL", help="Where runs are driven. Default: REGNEXE_ENGINE, or here."),
+    ] = None
     session: Annotated[
         str | None,
         typer.Option("--session", metavar="ID", envvar="REGNEXE_SESSION", help="The session. Default: a new one."),
@@ -50,8 +56,10 @@ class Options:
             add_sources(builder, sources, problems)
         if self.model is not None:
             builder.with_model(self.model)
-        if self.store:
-            builder.with_store(self.store)
+        if self.store or self.engine or load_settings().engine:  # An engine cannot work on the memory store.
+            builder.with_store(self.store_url())
+        if self.engine:
+            builder.with_engine(self.engine)
         return builder
 
     def store_url(self) -> str:
@@ -89,8 +97,13 @@ class SessionOptions(Options):
 
     def command(self, action: str, session: Session, *ids: str) -> str:
         """What to type to act on `session` with these options. Those from variables and settings apply unsaid."""
+        store = self.store and _PASSWORD.sub(r"\1PASSWORD", self.store)
         flags = [("-p", each) for each in self.plugins or ()]
-        flags += [(flag, value) for flag, value in [("-m", self.model), ("--store", self.store)] if value]
+        flags += [
+            (flag, value)
+            for flag, value in [("-m", self.model), ("--store", store), ("--engine", self.engine)]
+            if value
+        ]
         owner = [("--app", session.app_id, self.app), ("--user", session.user_id, self.user)]
         flags += [(flag, id) for flag, id, given in owner if given or id != "default"]
         options = [word for flag in flags for word in flag]
@@ -144,7 +157,10 @@ def as_added(command: Command) -> Command:
     first, *own = signature.parameters.values()
 
     def invoke(options: Options, **values: Any) -> None:
-        command(replace(options, model=options.model or load_settings().model), **values)
+        settings = load_settings()
+        command(
+            replace(options, model=options.model or settings.model, engine=options.engine or settings.engine), **values
+        )
 
     invoke.__doc__ = command.__doc__
     invoke.__signature__ = signature.replace(parameters=[first.replace(annotation=Options), *own])  # type: ignore[attr-defined]

@@ -85,6 +85,7 @@ def fold(state: SessionState, record: Record) -> None:
         case RunResumed():
             run = state.runs[record.run]
             run.status, run.text, run.refusals = None, "", 0
+            run.goal.terms, run.goal.resumptions = record.terms, run.goal.resumptions + 1
             if not (run.calls or run.answer) and run.replies and run.conversation.messages[-1].role == "assistant":
                 # Its answer was cut off or refused, and some vendors take no history that ends in their own turn.
                 run.conversation.add(Message.of("user", "That answer could not be used. Answer again."))
@@ -113,7 +114,7 @@ def _goal_set(state: SessionState, record: GoalSet) -> None:
     if state.root:
         state.root.status = state.root.status or "cancelled"  # It crashed, and the user has moved on.
         _close_calls(state.root)
-    run = state.runs[record.run] = Run(record.run, Goal(record, record.at), state.conversation)
+    run = state.runs[record.run] = Run(record.run, Goal(record, record.at, terms=record.terms), state.conversation)
     state.roots.append(run)
     for turn in record.earlier:
         run.conversation.add(Message.of("assistant" if turn.by_model else "user", turn.text))

@@ -18,6 +18,7 @@ class Journal:
         self.state = SessionState()
         self.on_written: Callable[[Record], None] | None = None
         self.on_read: Callable[[Record], None] | None = None
+        self._last = ""
         self._lock = asyncio.Lock()
 
     @property
@@ -28,6 +29,18 @@ class Journal:
         """Fold what others have written, and return whether there was any."""
         async with self._lock:
             return await self._catch_up()
+
+    async def refresh_if_same(self) -> bool:
+        """As `refresh`, for a journal that was kept a long time. False if its session was deleted meanwhile."""
+        async with self._lock:
+            if not self.length:
+                await self._catch_up()
+                return True
+            texts = await self.store.read(self.key, self.length - 1)
+            if texts[:1] != [self._last]:
+                return False
+            self._fold_read(texts[1:])
+            return True
 
     async def write(self, decide: Callable[[], Sequence[Record]], claim: Claim | None = None) -> bool:
         """Append the records that `decide` returns, and return whether there were any.
@@ -42,6 +55,7 @@ class Journal:
                 if await self.store.append(self.key, self.length, texts, claim=claim, durable=durable, active=active):
                     for record in records:
                         self._fold(record, self.on_written)
+                    self._last = texts[-1]
                     return True
                 if not await self._catch_up():
                     raise SessionError(f"Session {self.key.session_id!r} was deleted while it was in use.")
@@ -49,9 +63,13 @@ class Journal:
 
     async def _catch_up(self) -> bool:
         texts = await self.store.read(self.key, self.length)
+        self._fold_read(texts)
+        return bool(texts)
+
+    def _fold_read(self, texts: Sequence[str]) -> None:
         for text in texts:
             self._fold(decode(text), self.on_read)
-        return bool(texts)
+            self._last = text
 
     def _fold(self, record: Record, then: Callable[[Record], None] | None) -> None:
         try:

@@ -70,6 +70,10 @@ class GoalSet(_Record):
     """Notes on the user's earlier sessions."""
     direct: Direct | None = None
     earlier: tuple[Turn, ...] = ()
+    rules: dict[str, bool] = field(default_factory=dict)
+    """The approval rules of the host that set it, which hold wherever the run is carried on."""
+    terms: Json | None = None
+    """For the workers, if an engine drives the run."""
 
 
 @dataclass(frozen=True)
@@ -175,6 +179,7 @@ class RunFinished(_Record):
 @dataclass(frozen=True)
 class RunResumed(_Record):
     run: str
+    terms: Json | None = None
 
 
 Record = (

@@ -18,6 +18,9 @@ class Goal:
     seconds: float = 0
     """Time at work up to `last_at`. Waiting for approval, or for a resumption, is left out."""
     requests: int = 0
+    resumptions: int = 0
+    terms: Json | None = None
+    """Those of the latest client to start or resume it, if that one uses an engine."""
     waiting: dict[str, "Call"] = field(default_factory=dict)
     """By the id of the approval."""
 

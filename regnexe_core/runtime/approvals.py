@@ -68,22 +68,30 @@ class Rules:
         for pattern, value in rules.items():
             if not isinstance(value, bool):
                 raise PluginError(f"The approval rule {pattern!r} is {value!r}. Give True or False.")
-        self._rules = dict(rules)
+        self.given = dict(rules)
         # The glob that spells out most wins and, between equals, the one that asks.
         self._globs = sorted(rules, key=lambda pattern: (-len(pattern.replace("*", "")), not rules[pattern]))
 
+    def ruling_on(self, call: Call) -> bool | None:
+        """The rules that the run's goal was set under hold too. Where the two differ, the one that asks wins."""
+        recorded = call.run.goal.record.rules
+        if recorded == self.given:
+            return self.ruling(call.capability_id)
+        rulings = self.ruling(call.capability_id), Rules(recorded).ruling(call.capability_id)
+        return True if True in rulings else False if False in rulings else None
+
     def ruling(self, capability_id: str) -> bool | None:
-        if capability_id in self._rules:
-            return self._rules[capability_id]
-        return next((self._rules[glob] for glob in self._globs if fnmatchcase(capability_id, glob)), None)
+        if capability_id in self.given:
+            return self.given[capability_id]
+        return next((self.given[glob] for glob in self._globs if fnmatchcase(capability_id, glob)), None)
 
     def unmatched(self, ids: Iterable[str], connecting: Sequence[str] = ()) -> list[str]:
         """A message for each rule that matches none of `ids`, and can match nothing of the `connecting` plugins."""
-        known = set(ids) if self._rules else set()
+        known = set(ids) if self.given else set()
         return [
             f"The approval rule {pattern!r} matches no capability."
             + (did_you_mean(pattern, sorted(known)) or " Correct it or remove it.")
-            for pattern in self._rules
+            for pattern in self.given
             if pattern not in known and not any(fnmatchcase(id, pattern) for id in known)
             if not any(_may_match(pattern, f"{id}.") for id in connecting)
         ]

@@ -123,7 +123,7 @@ async def _start(
 ) -> None:
     """Returns only if the call has passed its gate and its start is in the store."""
     if call.decision is None and call.capability_id not in aids_of(call.run):
-        ruling = work.host.rules.ruling(call.capability_id)
+        ruling = work.host.rules.ruling_on(call)
         if needs_approval() if ruling is None else ruling:
             raise _Leave(ask_about(call, arguments, "requires_approval"))
     attempts = call.attempts

@@ -1,4 +1,4 @@
-"""Drives one session from a goal, or from where it stopped, to a result."""
+"""Takes one session from a goal, or from where it stopped, to a result: in this process, or through an engine."""
 
 import asyncio
 import json
@@ -8,31 +8,31 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from regnexe_core.errors import SessionError
+from regnexe_core.errors import RegnexeError, SessionError
 from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.records import GoalSet, Record, RunFinished, RunResumed, Turn
 from regnexe_core.journal.state import Run
 from regnexe_core.journal.store import Claim, SessionKey
 from regnexe_core.models.messages import Message
 from regnexe_core.plugins.results import DirectCall
-from regnexe_core.runtime.approvals import Approval, Decision, approval_of, ask_about
+from regnexe_core.runtime.approvals import Decision
+from regnexe_core.runtime.control import cancellation, check_free_for_goal
 from regnexe_core.runtime.decisions import record_decisions
 from regnexe_core.runtime.delegation import as_direct
 from regnexe_core.runtime.events import Emitter, Listener, events_of, position_of, run_event
 from regnexe_core.runtime.executor import stop_uninstalled
 from regnexe_core.runtime.host import Host
+from regnexe_core.runtime.lease import keep_up, lease
 from regnexe_core.runtime.loop import run_loop, to_the_end
 from regnexe_core.runtime.memory import recall
 from regnexe_core.runtime.middleware import listeners_among
 from regnexe_core.runtime.output import Output
+from regnexe_core.runtime.remote import attend
 from regnexe_core.runtime.result import AgentResult, result_of
 from regnexe_core.runtime.steps import Steps
+from regnexe_core.runtime.terms import terms_of
 
-POLL_SECONDS = 0.05
-GLANCE_SECONDS = 0.1
-"""How long `pending` may hold the lease of a crashed run."""
-HANDOVER_SECONDS = 5
-"""How long a holder whose run has ended may take to give up its lease."""
+Opening = Callable[[], list[Record]]
 
 
 class Driver:
@@ -42,152 +42,120 @@ class Driver:
         self._host, self._key = host, key
         self._journal = Journal(host.store, key)
         self._state = self._journal.state
-        self._emitter = Emitter([*host.listeners, *listeners])
+        self._emitter = Emitter([*host.listeners, *listeners, *listeners_among(host.middleware())])
+        self._journal.on_written = self._tell if self._emitter.listeners else None
         self._wake = asyncio.Event()
         self._suspended = False
+        self._failure: RegnexeError | None = None
 
     async def start(
         self, goal: str | DirectCall, *, named: bool, output: Output | None, earlier: Sequence[Message] = ()
     ) -> AgentResult:
-        await self._host.connections.connect()
-        task, direct = (goal, None) if isinstance(goal, str) else as_direct(self._host, goal)
+        host = self._host
+        await host.connections.connect()
+        task, direct = (goal, None) if isinstance(goal, str) else as_direct(host, goal)
         if output:
-            self._host.outputs[json.dumps(output.schema)] = output
+            host.outputs[json.dumps(output.schema)] = output
 
         def set_goal() -> list[Record]:
-            self._check_free_for_goal()
-            run, schema = str(len(self._state.roots) + 1), output.schema if output else None
-            nonce, turns = os.urandom(16).hex(), tuple(Turn(each.role == "assistant", each.text) for each in earlier)
-            return [GoalSet(run, task, nonce, named, schema, history.max_result_chars, memory, direct, turns)]
-
-        history, memory = self._host.history, ""
-        async with self._lease() as claim:
-            if root := self._state.root:
-                if earlier:
-                    raise SessionError(f"{self._name} has a history of its own. Give `history` only to a new session.")
-                named, memory = root.goal.record.named, root.goal.record.memory
-            elif history.remembered_runs:
-                memory = await recall(self._host.store, self._key, history.remembered_runs)
-            self._listen()
-            steps = await self._drive(set_goal, claim, output)
-        return await self._finish(self._state.roots[-1], steps)
-
-    def _check_free_for_goal(self) -> None:
-        if (root := self._state.root) is None or root.status == "cancelled":
-            return
-        if root.goal.waiting:
-            raise SessionError(
-                f"{self._name} waits for approval. Approve or reject its calls, or cancel the run, before a new goal."
+            check_free_for_goal(self._journal)
+            first = self._state.roots[0].goal.record if self._state.roots else None
+            if first and earlier:
+                raise SessionError(f"{self._name} has a history of its own. Give `history` only to a new session.")
+            record = GoalSet(
+                run=str(len(self._state.roots) + 1),
+                task=task,
+                nonce=os.urandom(16).hex(),
+                named=first.named if first else named,
+                output_schema=output.schema if output else None,
+                max_result_chars=host.history.max_result_chars,
+                memory=first.memory if first else memory,
+                direct=direct,
+                earlier=tuple(Turn(each.role == "assistant", each.text) for each in earlier),
+                rules=host.rules.given,
+                terms=terms_of(host),
             )
-        if root.status == "interrupted" or (root.status is None and any(call.in_doubt for call in root.effects)):
-            raise SessionError(
-                f"{self._name} stopped in the middle of a call. Resume or cancel the run before a new goal."
-            )
+            return [record]
+
+        with host.drivers.driving(self._suspend):
+            async with lease(self._journal) as claim:
+                await self._journal.refresh()
+                runs = 0 if self._state.roots else host.history.remembered_runs
+                memory = await recall(host.store, self._key, runs) if runs else ""
+                await self._under_lease(set_goal, claim, output)
+            await self._through_engine(self._state.roots[-1])
+        return await self._finish(self._state.roots[-1], output)
 
     async def resume(self, decisions: Sequence[Decision], output: Output | None) -> AgentResult:
+        host = self._host
         await self._journal.refresh()
         if self._state.root is None:
             raise SessionError(f"{self._name} of user {self._key.user_id!r} has no run to resume.")
-        await self._host.connections.connect()
-        self._listen()
-        root, is_new = await record_decisions(self._host, self._journal, decisions) if decisions else (None, True)
-
-        if root and root is not self._state.root:  # A later goal has replaced that run.
-            return await self._finish(root, Steps(self._host, self._journal, self._emitter, root, output))
+        await host.connections.connect()
+        root, is_new = await record_decisions(host, self._journal, decisions) if decisions else (self._state.root, True)
 
         def carry_on() -> list[Record]:
-            latest = self._state.roots[-1]
-            failed = latest.status in ("error", "limit")
-            wanted = latest.status in (None, "interrupted") or (failed and is_new)
-            return [RunResumed(latest.id)] if wanted and root in (None, latest) else []
+            at_work_elsewhere = root.status is None and bool(decisions and host.engine)
+            wanted = root.status in (None, "interrupted") or (is_new and root.status in ("error", "limit"))
+            is_latest = root is self._state.root
+            return [RunResumed(root.id, terms_of(host))] if wanted and is_latest and not at_work_elsewhere else []
 
-        # A decision may come while the run's other branches are at work. Their holder takes it up, and we wait.
-        async with self._lease(patient=bool(decisions)) as claim:
-            steps = await self._drive(carry_on, claim, output, root)
-        return await self._finish(root or self._state.roots[-1], steps)
+        with host.drivers.driving(self._suspend):
+            if host.engine:
+                await self._journal.write(carry_on)
+                await self._through_engine(root)
+            elif root is self._state.root:
+                # A decision may come while other branches are at work. Their holder takes it up, and we wait.
+                async with lease(
+                    self._journal, while_waiting=self._check_not_suspended if decisions else None
+                ) as claim:
+                    await self._journal.refresh()
+                    await self._under_lease(carry_on, claim, output, root)
+        return await self._finish(root, output)
 
-    async def pending(self) -> list[Approval]:
-        await self._journal.refresh()
-        # Only a free lease tells a call whose process has died from one that is still running.
-        if self._doubts() and (claim := await self._host.store.claim(self._key)):
-            try:
-                await self._journal.write(self._doubts, claim)
-            finally:
-                await self._release(claim)
-        return [approval_of(call) for call in self._state.root.goal.waiting.values()] if self._state.root else []
+    async def _under_lease(
+        self, opening: Opening, claim: Claim, output: Output | None, root: Run | None = None
+    ) -> None:
+        async with self._recording_cancellation(claim):
+            await self._journal.write(opening, claim)
+            if self._host.engine is None:
+                await self._run_here(root or self._state.roots[-1], claim, output)
 
-    def _doubts(self) -> list[Record]:
-        if (root := self._state.root) is None or root.status:
-            return []
-        asked = [ask_about(call, call.arguments, "outcome_unknown") for call in root.effects if call.in_doubt]
-        return [RunResumed(root.id), *asked] if asked else []
+    async def _run_here(self, root: Run, claim: Claim, output: Output | None) -> None:
+        steps = Steps(self._host, self._journal, self._emitter, root, output)
 
-    async def delete(self) -> bool:
-        async with self._lease(read=False):
-            return await self._host.store.delete(self._key)
-
-    async def cancel(self) -> bool:
-        await self._journal.refresh()
-        cancelled = await self._journal.write(self._cancellation)
-        if cancelled and (claim := await self._host.store.claim(self._key)):
-            await self._release(claim)
-        return cancelled
-
-    def _cancellation(self) -> list[Record]:
-        root = self._state.root
-        is_open = root and (root.status in (None, "interrupted") or root.goal.waiting)
-        return [RunFinished(root.id, "cancelled")] if root and is_open else []
-
-    async def _drive(
-        self, opening: Callable[[], list[Record]], claim: Claim, output: Output | None, root: Run | None = None
-    ) -> Steps:
         async def plan() -> list[str]:
             self._check_not_suspended()
             return await steps.plan(claim)
 
+        await stop_uninstalled(self._host)
         self._journal.on_read = lambda _: self._wake.set()
-        watcher = asyncio.create_task(self._watch())
+        watcher = asyncio.create_task(keep_up(self._journal))
         try:
-            await self._journal.write(opening, claim)
-            await stop_uninstalled(self._host)
-            steps = Steps(self._host, self._journal, self._emitter, root or self._state.roots[-1], output)
             await run_loop(plan, partial(steps.perform, claim=claim), self._wake)
-            return steps
-        except asyncio.CancelledError:
-            await to_the_end(self._record_cancellation(claim))
-            raise
         finally:
             watcher.cancel()
+        self._failure = steps.failure
 
-    async def _record_cancellation(self, claim: Claim) -> None:
-        with suppress(SessionError):
-            await self._journal.refresh()
-            await self._journal.write(self._cancellation, claim)
-
-    async def _watch(self) -> None:
-        """Wakes the loop for decisions and cancellations from elsewhere."""
-        while True:
-            await asyncio.sleep(POLL_SECONDS)
-            with suppress(SessionError):  # The loop's next write meets the same fault, and reports it.
-                await self._host.store.wait(self._key, self._journal.length)
-                await self._journal.refresh()
+    async def _through_engine(self, root: Run) -> None:
+        if self._host.engine and root.status is None:
+            async with self._recording_cancellation(None):
+                await attend(self._host, self._host.engine, self._journal, root, self._emitter, self._wake)
+            if root.status is None:
+                self._check_not_suspended()
 
     @asynccontextmanager
-    async def _lease(self, *, patient: bool = False, read: bool = True) -> AsyncIterator[Claim]:
-        with self._host.drivers.driving(self._suspend):
-            began = time.monotonic()
-            while (claim := await self._host.store.claim(self._key)) is None:
+    async def _recording_cancellation(self, claim: Claim | None) -> AsyncIterator[None]:
+        async def record() -> None:
+            with suppress(SessionError):
                 await self._journal.refresh()
-                self._check_not_suspended()
-                if not patient and time.monotonic() - began >= self._patience():
-                    raise SessionError(f"{self._name} is running already. Wait for its result, or cancel it.")
-                await asyncio.sleep(POLL_SECONDS)
-            try:
-                if read:
-                    await self._journal.refresh()
-                yield claim
-            finally:
-                await self._release(claim)
+                await self._journal.write(partial(cancellation, self._state), claim)
+
+        try:
+            yield
+        except asyncio.CancelledError:
+            await to_the_end(record())
+            raise
 
     def _suspend(self) -> None:
         self._suspended = True
@@ -197,29 +165,14 @@ class Driver:
         if self._suspended:
             raise SessionError(f"{self._name} was suspended because its agent shut down. resume() carries it on.")
 
-    def _patience(self) -> float:
-        if self._state.root and self._state.root.status:
-            return HANDOVER_SECONDS
-        return GLANCE_SECONDS if self._state.root and self._state.root.effects else 0
+    def _tell(self, record: Record) -> None:
+        # The root's end is told by `_finish`, so that it is the last event and the session is free by then.
+        if not (isinstance(record, RunFinished) and self._state.runs[record.run].parent is None):
+            for event in events_of(record, self._state, self._key):
+                self._emitter.emit(event)
 
-    async def _release(self, claim: Claim) -> None:
-        root = self._state.root
-        finished = root is not None and root.status not in (None, "interrupted") and not root.goal.waiting
-        await self._host.store.release(claim, expendable=finished and not self._state.roots[0].goal.record.named)
-
-    def _listen(self) -> None:
-        def on_record(record: Record) -> None:
-            # The root's end is told by `_finish`, so that it is the last event and the session is free by then.
-            if not (isinstance(record, RunFinished) and self._state.runs[record.run].parent is None):
-                for event in events_of(record, self._state, self._key):
-                    self._emitter.emit(event)
-
-        self._emitter.listeners += listeners_among(self._host.middleware())
-        if self._emitter.listeners:
-            self._journal.on_written = on_record
-
-    async def _finish(self, root: Run, steps: Steps) -> AgentResult:
-        result = result_of(root, self._key.session_id, steps.output, steps.failure)
+    async def _finish(self, root: Run, output: Output | None) -> AgentResult:
+        result = result_of(root, self._key.session_id, self._host.output_of(root, output), self._failure)
         event = run_event("run_finished", root, self._key, None, time.time(), {"result": result})
         event.position = position_of(root.ended_at)
         self._emitter.emit(event)

@@ -2,17 +2,21 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.store import SessionKey
+from regnexe_core.runtime.broadcast import Mender, unpacked
+from regnexe_core.runtime.engine import Broadcasting
 from regnexe_core.runtime.events import Event, events_of, position_of
 from regnexe_core.runtime.host import Host
+from regnexe_core.runtime.presence import Follower
 
 
-async def follow(host: Host, key: SessionKey, after: int) -> AsyncIterator[Event]:
-    """Recorded events from any process, with this one's deltas between them. It never ends."""
+async def follow(host: Host, key: SessionKey, after: int) -> AsyncGenerator[Event, None]:
+    """Recorded events from any process, with the deltas that reach this one between them. It never ends."""
+    mender = Mender() if host.engine else None
     loop, journal, wake = asyncio.get_running_loop(), Journal(host.store, key), asyncio.Event()
     recorded: deque[Event] = deque()
     live: deque[tuple[int, Event]] = deque()
@@ -36,7 +40,7 @@ async def follow(host: Host, key: SessionKey, after: int) -> AsyncIterator[Event
     watcher = asyncio.create_task(watch())
     watcher.add_done_callback(lambda _: wake.set())
     try:
-        with host.followers.listening(key, on_live):
+        async with _hearing(host, key, on_live):
             while not watcher.done():
                 await wake.wait()
                 wake.clear()
@@ -44,10 +48,26 @@ async def follow(host: Host, key: SessionKey, after: int) -> AsyncIterator[Event
                     if live and live[0][0] > journal.length and await journal.refresh():
                         continue
                     if recorded and not (live and position_of(live[0][0]) < (recorded[0].position or 0)):
-                        if ((event := recorded.popleft()).position or 0) > after:
-                            yield event
+                        event = recorded.popleft()
                     else:
-                        yield live.popleft()[1]
+                        event = live.popleft()[1]
+                    for each in mender.mended(event) if mender else (event,):
+                        if event.position is None or event.position > after:
+                            yield each
             watcher.result()
     finally:
         watcher.cancel()
+
+
+@asynccontextmanager
+async def _hearing(host: Host, key: SessionKey, on_live: Follower) -> AsyncIterator[None]:
+    def on_message(message: str) -> None:
+        for length, event in unpacked(key, message):
+            on_live(length, event)
+
+    if host.engine and isinstance(host.store, Broadcasting):
+        async with host.store.subscribe(key, on_message):
+            yield
+    else:
+        with host.followers.listening(key, on_live):
+            yield

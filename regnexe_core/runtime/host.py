@@ -12,6 +12,7 @@ from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.models.model import Model
 from regnexe_core.runtime.approvals import Rules
 from regnexe_core.runtime.connections import Connections
+from regnexe_core.runtime.engine import Engine
 from regnexe_core.runtime.events import Listener
 from regnexe_core.runtime.history import History
 from regnexe_core.runtime.limits import Limits
@@ -26,6 +27,7 @@ class Host:
     activation: Activation
     connections: Connections
     store: Store
+    engine: Engine | None
     model: Callable[[Model | str | None], Model]
     """The model for a sub-agent's choice, or the agent's own for None."""
     system_prompt: str

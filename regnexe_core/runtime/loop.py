@@ -18,7 +18,7 @@ async def run_loop(
             for step in [step for step, task in running.items() if task.done()]:
                 running.pop(step).result()
             ready = await plan()
-            if not ready:
+            if not ready and not wake.is_set():  # What woke us may have come just after the plan was made.
                 return
             for step in ready:
                 if step not in running:

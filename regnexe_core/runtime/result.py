@@ -8,7 +8,7 @@ from regnexe_core.journal.records import Status
 from regnexe_core.journal.state import Run
 from regnexe_core.models.messages import Usage
 from regnexe_core.runtime.approvals import Approval, approval_of
-from regnexe_core.runtime.output import Output
+from regnexe_core.runtime.output import BadOutput, Output
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,13 +39,18 @@ def result_of(
     run: Run, session_id: str, output: Output | None = None, cause: RegnexeError | None = None
 ) -> AgentResult:
     status = run.status or "interrupted"
-    completed = status == "completed"
+    value, error = None, run.text if status in ("error", "limit") else None
+    if output and status == "completed":
+        try:
+            value = output.parse(run.text)
+        except BadOutput as fault:  # The process that accepted it knew only the schema, and not the type's own checks.
+            status, error = "error", f"The model's answer does not fit the output type: {fault}"
     return AgentResult(
         status=status,
         session_id=session_id,
-        final_text=run.text if completed else run.partial_text,
-        output=output.parse(run.text) if output and completed else None,
-        error=run.text if status in ("error", "limit") else None,
+        final_text=run.text if run.status == "completed" else run.partial_text,
+        output=value,
+        error=error,
         pending=[] if run.parent else [approval_of(call) for call in run.goal.waiting.values()],
         usage=run.usage,
         _cause=cause,

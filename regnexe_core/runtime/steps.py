@@ -19,7 +19,7 @@ from regnexe_core.runtime.work import Work
 class Steps:
     def __init__(self, host: Host, journal: Journal, emitter: Emitter, root: Run, output: Output | None = None) -> None:
         self._host, self._journal, self._emitter, self._root = host, journal, emitter, root
-        self.output = host.output_of(root, output)
+        self._output = host.output_of(root, output)
         self.failure: RegnexeError | None = None
         """Why the root run's model failed, if it did so in this process."""
 
@@ -28,7 +28,7 @@ class Steps:
         ready: list[str] = []
 
         def consequences() -> list[Record]:
-            moves = next_moves(self._root, self._host.limits, self.output)
+            moves = next_moves(self._root, self._host.limits, self._output)
             ready[:] = [move for move in moves if isinstance(move, str)]
             return [move for move in moves if not isinstance(move, str)]
 
@@ -56,11 +56,11 @@ class Steps:
             return
         await self._host.connections.refresh()
         if call := state.calls.get(step):
-            if not (call.result or call.waits or call.delegated):
+            if call.run.goal is self._root.goal and not (call.result or call.waits or call.delegated):
                 await make_call(work, call)
             return
-        run = state.runs[step.rpartition("#")[0]]
-        if run.status is None and model_step(run) == step:
+        run = state.runs.get(step.rpartition("#")[0])
+        if run and run.goal is self._root.goal and run.status is None and model_step(run) == step:
             failure = await ask_model(work, run)
             if run is self._root:
                 self.failure = failure

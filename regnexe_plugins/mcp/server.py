@@ -21,7 +21,7 @@ from regnexe_plugins.mcp.server_streams import reserve_stdin, sendable
 async def serve(options: CommandOptions) -> None:
     """Serve until standard input closes, or a signal cancels this task."""
     requests, progress = reserve_stdin(), Progress()
-    builder = options.builder().with_event_listener(progress.report)
+    builder = options.builder().with_engine("local").with_event_listener(progress.report)
     async with builder.build() as agent, aclosing(Calls(agent, progress)) as calls:
         _cancel_on_signals()
         server = await _Handlers(agent, calls, has_model=bool(options.model)).server()

@@ -1,0 +1,90 @@
+"""Deltas on their way from a worker to a client. Any may be lost, so the client completes them from the journal."""
+
+import asyncio
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from regnexe_core.errors import SessionError
+from regnexe_core.journal.journal import Journal
+from regnexe_core.journal.store import SessionKey
+from regnexe_core.runtime.engine import Broadcasting
+from regnexe_core.runtime.events import Event
+
+MAX_MESSAGE_BYTES = 6900
+BATCH_SECONDS = 0.05
+_FIELD_OF = {"reasoning_delta": "reasoning", "text_delta": "text"}
+
+
+class Publisher:
+    """A listener that sends on, in batches, the events that are not recorded."""
+
+    def __init__(self, store: Broadcasting, journal: Journal) -> None:
+        self._store, self._journal = store, journal
+        self._unsent: list[str] = []
+        self._sending: asyncio.Task[None] | None = None
+
+    def __call__(self, event: Event) -> None:
+        if event.position is None:
+            place = event.path, event.capability_id, event.run_id, event.step_id
+            self._unsent.append(json.dumps([self._journal.length, event.type, *place, event.time, event.data]))
+            if self._sending is None or self._sending.done():
+                self._sending = asyncio.create_task(self._send())
+
+    async def _send(self) -> None:
+        while self._unsent:
+            lines, self._unsent = self._unsent, []
+            with suppress(SessionError):
+                for message in _packed(lines):
+                    await self._store.publish(self._journal.key, message)
+            await asyncio.sleep(BATCH_SECONDS)
+
+
+def _packed(lines: list[str]) -> Iterator[str]:
+    message = ""
+    for line in lines:
+        if message and len(message) + len(line) >= MAX_MESSAGE_BYTES:
+            yield message
+            message = ""
+        message += f"{line}\n" if len(line) < MAX_MESSAGE_BYTES else ""
+    if message:
+        yield message
+
+
+def unpacked(key: SessionKey, message: str) -> Iterator[tuple[int, Event]]:
+    """Each event, with the length that the journal had when it happened."""
+    for length, type, path, capability, run, step, time, data in map(json.loads, message.splitlines()):
+        yield (
+            length,
+            Event(type, tuple(path), capability, data, key.session_id, run, step, time, key.app_id, key.user_id),
+        )
+
+
+class Mender:
+    """Makes a reply's deltas add up to its recorded text, whichever of them arrived."""
+
+    def __init__(self) -> None:
+        self._said: dict[str | None, dict[str, str]] = {}
+        """By request that is under way."""
+
+    def mended(self, event: Event) -> Iterator[Event]:
+        said = self._said.get(event.step_id)
+        if event.type in ("model_requested", "model_retried"):
+            self._said[event.step_id] = dict.fromkeys(_FIELD_OF, "")
+        elif event.type in _FIELD_OF:
+            if said is None:  # Its reply has been told already, or its start was missed.
+                return
+            said[event.type] += event.data["text"]
+        elif event.type == "model_replied":
+            yield from _missing(event, self._said.pop(event.step_id, dict.fromkeys(_FIELD_OF, "")))
+        yield event
+
+
+def _missing(replied: Event, said: dict[str, str]) -> Iterator[Event]:
+    if not all(replied.data[field].startswith(said[type]) for type, field in _FIELD_OF.items()):
+        said = dict.fromkeys(_FIELD_OF, "")
+        yield replace(replied, type="model_retried", data={"reason": "Some of the reply was lost."}, position=None)
+    for type, field in _FIELD_OF.items():
+        if rest := replied.data[field][len(said[type]) :]:
+            yield replace(replied, type=type, data={"text": rest}, position=None)
