@@ -6,6 +6,7 @@ RegnexeError
         OutcomeUnknown    and it may have had its effect
     SessionError          a session is busy, waits for approval, or cannot be read or written
         StoreError        the store failed
+        UnreadableJournal the journal is damaged, or has a newer format
     ModelError            a model failed; the message carries the vendor's words
         ModelSetupError   no model, no key or an unknown vendor: raised, where the others end a run as "error"
         ModelKeyError     the vendor refused the key
@@ -38,6 +39,10 @@ class SessionError(RegnexeError):
 
 class StoreError(SessionError):
     """The store failed. What it has recorded is whole, and the run can be resumed when it is back."""
+
+
+class UnreadableJournal(SessionError):
+    """A journal is damaged or has a newer format, so trying again would not help."""
 
 
 class ModelError(RegnexeError):
