@@ -2,6 +2,8 @@
 
 from os import PathLike
 
+__all__ = ["builtin_plugins"]
+
 
 def builtin_plugins(root: str | PathLike[str] = ".") -> list[object]:
     """The filesystem, shell and orchestration plugins, for `with_plugin(*builtin_plugins(root=...))`."""

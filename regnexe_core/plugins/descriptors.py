@@ -58,11 +58,6 @@ class CapabilityDescriptor:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return values | {"type": self.type.value, "tags": list(self.tags), "allowed_tools": list(self.allowed_tools)}
 
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "CapabilityDescriptor":
-        lists = {"tags": tuple(data["tags"]), "allowed_tools": tuple(data["allowed_tools"])}
-        return cls(**{**data, **lists, "type": CapabilityType(data["type"])})
-
 
 @dataclass(frozen=True)
 class ToolCode:
@@ -137,8 +132,13 @@ class PluginDescriptor:
         }
 
 
+def _capability_from_json(data: Mapping[str, Any]) -> CapabilityDescriptor:
+    lists = {"tags": tuple(data["tags"]), "allowed_tools": tuple(data["allowed_tools"])}
+    return CapabilityDescriptor(**{**data, **lists, "type": CapabilityType(data["type"])})
+
+
 def plugin_from_json(data: Mapping[str, Any], code: Callable[[], PluginCode]) -> PluginDescriptor:
-    read = CapabilityDescriptor.from_json
+    read = _capability_from_json
     parts = {
         "tags": tuple(data["tags"]),
         "capabilities": tuple(map(read, data["capabilities"])),

@@ -2,4 +2,4 @@
 
 from regnexe_plugins.filesystem.plugin import FileSystem, FileSystemConfig
 
-__all__ = ["FileSystem", "FileSystemConfig"]
+__all__ = ["FileSystem"]

@@ -2,4 +2,4 @@
 
 from regnexe_plugins.shell.plugin import Shell, ShellConfig
 
-__all__ = ["Shell", "ShellConfig"]
+__all__ = ["Shell"]
