@@ -1,0 +1,83 @@
+"""The manual's links lead somewhere, and its Python is Python that this version can import."""
+
+import ast
+import importlib
+import re
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from markdown_it import MarkdownIt
+
+ROOT = Path(__file__).resolve().parent.parent
+README = ROOT / "README.md"
+DOCS = sorted((ROOT / "docs").glob("*.md"))
+PACKAGES = {"regnexe_core", "regnexe_plugins"}
+
+every_page = pytest.mark.parametrize("page", [README, ROOT / "CONTRIBUTING.md", *DOCS], ids=lambda page: page.name)
+
+
+def tokens(page):
+    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
+
+
+def relative_links(page):
+    """Each link or image that stays in the repository, as its file and its anchor."""
+    for block in tokens(page):
+        for token in block.children or ():
+            address = token.attrGet("href") or token.attrGet("src")
+            if address and not (parts := urlsplit(address)).scheme:
+                yield (page.parent / unquote(parts.path)).resolve() if parts.path else page, unquote(parts.fragment)
+
+
+def anchors(page):
+    """The anchors that GitHub makes of the headings."""
+    blocks = tokens(page)
+    headings = [blocks[at + 1].content for at, block in enumerate(blocks) if block.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def python_blocks(page):
+    """Each block, moved down to its place in the page so that an error names the right line."""
+    fences = [block for block in tokens(page) if block.type == "fence" and block.info == "python"]
+    return ["\n" * (fence.map[0] + 1) + fence.content for fence in fences]
+
+
+def own_imports(source):
+    """The modules of this project that the source imports, each with the names that it takes from it."""
+    imports = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom) and node.level == 0:
+            imports.append((node.module, [alias.name for alias in node.names]))
+        elif isinstance(node, ast.Import):
+            imports.extend((alias.name, []) for alias in node.names)
+    return [(module, names) for module, names in imports if module.partition(".")[0] in PACKAGES]
+
+
+@every_page
+def test_relative_links_and_anchors_resolve(page):
+    dead = [
+        f"{target.relative_to(ROOT)}#{anchor}"
+        for target, anchor in relative_links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert dead == []
+
+
+def test_the_readme_links_to_every_page():
+    assert DOCS
+    assert set(DOCS) - {target for target, _ in relative_links(README)} == set()
+
+
+@every_page
+def test_python_blocks_compile_and_import_names_that_exist(page):
+    for source in python_blocks(page):
+        compile(source, str(page), "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        for module_name, names in own_imports(source):
+            module = importlib.import_module(module_name)
+            assert [name for name in names if not hasattr(module, name)] == [], module_name
+
+
+@every_page
+def test_no_install_command_asks_an_index_for_regnexe(page):
+    assert re.findall(r"""pip install (?:-\S+ )*['"]?regnexe\b.*""", page.read_text(encoding="utf-8")) == []
