@@ -1,0 +1,59 @@
+"""`regnexe worker`."""
+
+import asyncio
+import signal
+import sys
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from regnexe_core import RegnexeError
+from regnexe_core.extend import CommandOptions
+from regnexe_plugins.temporal.address import Address
+from regnexe_plugins.temporal.worker import CONCURRENCY, GRACE_SECONDS, run_worker
+
+
+def worker_command(
+    options: CommandOptions,
+    concurrency: Annotated[int, typer.Option(min=1, metavar="NUMBER", help="Steps taken at once.")] = CONCURRENCY,
+    grace_seconds: Annotated[
+        float,
+        typer.Option(min=0, max=86_400, metavar="NUMBER", help="How long running steps have to finish on a stop."),
+    ] = GRACE_SECONDS,
+) -> None:
+    """Take the steps of runs from Temporal."""
+    if not options.engine:
+        raise RegnexeError(
+            "A worker needs an engine. Give --engine temporal://host:7233/namespace, "
+            "or set REGNEXE_ENGINE or `engine` in regnexe.toml."
+        )
+    asyncio.run(_work(options, options.engine, concurrency, grace_seconds))
+
+
+async def _work(options: CommandOptions, url: str, concurrency: int, grace_seconds: float) -> None:
+    address = Address.parse(url)
+    ready = f"Worker ready on {address.server}, namespace {address.namespace!r}, task queue {address.task_queue!r}."
+    async with options.builder().with_store(options.store_url()).build() as agent:
+        working = asyncio.create_task(
+            run_worker(agent, url, concurrency=concurrency, grace_seconds=grace_seconds, on_ready=lambda: _say(ready))
+        )
+        _stop_on_signals(working, grace_seconds)
+        with suppress(asyncio.CancelledError):
+            await working
+
+
+def _stop_on_signals(working: asyncio.Task[None], grace_seconds: float) -> None:
+    def stop() -> None:
+        if not working.cancelling():
+            _say(f"Stopping. Running steps have {grace_seconds:g} seconds to finish; Ctrl-C stops them now.")
+        working.cancel()
+
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        with suppress(NotImplementedError):  # On Windows, where asyncio itself turns Ctrl-C into a cancellation.
+            loop.add_signal_handler(number, stop)
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

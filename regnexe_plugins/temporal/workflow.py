@@ -1,0 +1,97 @@
+"""One session's loop as a workflow. Its history holds the session's key and step ids, and nothing else of a run."""
+
+import asyncio
+import hashlib
+import json
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, is_cancelled_exception
+
+from regnexe_core.extend import SessionKey, run_loop
+
+PLAN, PERFORM, WAKE = "regnexe.plan", "regnexe.perform", "wake"
+MAX_STEPS_AT_ONCE = 500
+"""Temporal refuses a workflow more than 2,000 pending activities."""
+TASK_TIMEOUT = timedelta(seconds=8)
+"""How long a dead worker can hold a workflow task."""
+_HEARTBEAT_TIMEOUT = timedelta(seconds=6)
+_LOCAL_PLAN_TIMEOUT = TASK_TIMEOUT / 2
+_NO_TIMEOUT = timedelta(days=365)
+"""Temporal demands one, but how long a step may take is up to the run's own limits."""
+_RETRIES = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=10))
+
+
+@dataclass(frozen=True)
+class Start:
+    key: list[str]
+    max_history: int | None = None
+
+
+def workflow_id(key: SessionKey) -> str:
+    return "regnexe-" + hashlib.sha256(json.dumps(key).encode()).hexdigest()
+
+
+# The sandbox would have to pass all of this through, and while it runs it patches builtins under the plugins' threads.
+@workflow.defn(name="regnexe.session", sandboxed=False)
+class SessionWorkflow:
+    @workflow.init
+    def __init__(self, start: Start) -> None:
+        self._start = start
+        self._wake = asyncio.Event()
+        self._room = asyncio.Semaphore(MAX_STEPS_AT_ONCE)
+
+    @workflow.run
+    async def run(self, start: Start) -> None:
+        # A signal may come while the loop tidies up. For one that comes later still, Temporal refuses to let the
+        # workflow end, and hands it the signal.
+        self._wake.set()
+        while self._wake.is_set():
+            await run_loop(self._plan, self._perform, self._wake)
+
+    @workflow.signal(name=WAKE)
+    def wake(self) -> None:
+        self._wake.set()
+
+    async def _plan(self) -> list[str]:
+        if self._history_is_long():
+            # Running steps outlive their activities, and the next workflow's `perform` waits for them.
+            workflow.continue_as_new(self._start)
+        try:
+            return await self._plan_locally()
+        except (ActivityError, ApplicationError, TimeoutError) as error:
+            if is_cancelled_exception(error):
+                raise
+        steps: list[str] = await self._activity(PLAN)
+        return steps
+
+    async def _plan_locally(self) -> list[str]:
+        """Saves a trip through the task queue. It has one short try, since it holds up the workflow's task."""
+        steps: list[str] = await workflow.execute_local_activity(
+            PLAN,
+            self._start.key,
+            schedule_to_close_timeout=_LOCAL_PLAN_TIMEOUT,
+            retry_policy=RetryPolicy(maximum_attempts=1),
+        )
+        return steps
+
+    async def _perform(self, step: str) -> None:
+        async with self._room:
+            await self._activity(PERFORM, step)
+
+    async def _activity(self, name: str, *arguments: str) -> Any:
+        return await workflow.execute_activity(
+            name,
+            args=[self._start.key, *arguments],
+            start_to_close_timeout=_NO_TIMEOUT,
+            heartbeat_timeout=_HEARTBEAT_TIMEOUT,
+            retry_policy=_RETRIES,
+            cancellation_type=workflow.ActivityCancellationType.ABANDON,
+        )
+
+    def _history_is_long(self) -> bool:
+        info, most = workflow.info(), self._start.max_history
+        return info.is_continue_as_new_suggested() or (most is not None and info.get_current_history_length() >= most)
