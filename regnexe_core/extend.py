@@ -1,6 +1,6 @@
 """The names that extension authors import: for models, stores, engines, rankers, middleware and hooks."""
 
-from regnexe_core.errors import OutcomeUnknown
+from regnexe_core.errors import OutcomeUnknown, UnreadableJournal
 from regnexe_core.hooks import CommandOptions, Loader, hookimpl
 from regnexe_core.journal.store import Claim, SessionInfo, SessionKey, Store
 from regnexe_core.marketplace.protocol import Ranker
@@ -38,6 +38,7 @@ __all__ = [
     "ToolSource",
     "ToolSpec",
     "ToolStep",
+    "UnreadableJournal",
     "Usage",
     "VendorSpec",
     "Worker",

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from regnexe_core.errors import SessionError
+from regnexe_core.errors import SessionError, UnreadableJournal
 from regnexe_core.journal.fold import active_after, fold
 from regnexe_core.journal.records import CallStarted, Decided, Record, decode, encode
 from regnexe_core.journal.state import SessionState
@@ -76,7 +76,7 @@ class Journal:
             fold(self.state, record)
         except (LookupError, ValueError, AssertionError) as error:
             where = f"Record {self.length} of session {self.key.session_id!r}"
-            raise SessionError(f"{where} does not follow from those before it: the journal is damaged.") from error
+            raise UnreadableJournal(f"{where} does not follow from those before it: the journal is damaged.") from error
         if then:
             then(record)
 

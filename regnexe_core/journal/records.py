@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import TypeAdapter
 
-from regnexe_core.errors import SessionError
+from regnexe_core.errors import UnreadableJournal
 from regnexe_core.models.messages import Json, Reply, Usage
 
 FORMAT = 1
@@ -219,12 +219,14 @@ def decode(text: str) -> Record:
         check_format(data["v"], "This session")
         return _reader(data["type"]).validate_python(data)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise SessionError(f"This session has a damaged record: {text[:80]!r}") from error
+        raise UnreadableJournal(f"This session has a damaged record: {text[:80]!r}") from error
 
 
 def check_format(version: int, subject: str) -> None:
     if version > FORMAT:
-        raise SessionError(f"{subject} has format {version}, and this Regnexe reads up to {FORMAT}. Upgrade Regnexe.")
+        raise UnreadableJournal(
+            f"{subject} has format {version}, and this Regnexe reads up to {FORMAT}. Upgrade Regnexe."
+        )
 
 
 @cache
