@@ -24,6 +24,10 @@ def postgres_missing():
 
 
 class Postgres:
+    def __init__(self, *, fsync=True):
+        """Without `fsync`, commits are faster, and outlive a crash of the server though not of the machine."""
+        self._fsync = fsync
+
     def __enter__(self):
         self._folder = Path(tempfile.mkdtemp(prefix="regnexe-postgres-", dir="/tmp"))
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -70,6 +74,7 @@ class Postgres:
         self._run("initdb", *access, "--no-sync", "--no-locale", "--encoding=UTF8")
         with (self._folder / "data/postgresql.conf").open("a") as settings:
             settings.write(f"listen_addresses = '127.0.0.1'\nport = {self.port}\nunix_socket_directories = ''\n")
+            settings.write(f"fsync = {self._fsync}\n")
 
     def _run(self, program, *arguments):
         command = [_programs() / program, "--pgdata=data", *arguments]

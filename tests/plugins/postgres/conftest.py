@@ -7,7 +7,7 @@ from tests.support.postgres import Postgres, postgres_missing
 def cluster():
     if reason := postgres_missing():
         pytest.skip(reason)
-    with Postgres() as postgres:
+    with Postgres(fsync=False) as postgres:
         yield postgres
 
 

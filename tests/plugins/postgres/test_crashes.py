@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from regnexe_core import SessionError, StoreError
+from regnexe_core.extend import SessionKey
 from tests.support.crashes import (
     EFFECTS,
     FAULTS,
@@ -70,7 +71,7 @@ def test_killed_processes_repeat_no_effect_and_lose_no_step(url):
 
 
 async def test_claim_ends_with_its_process_though_a_forked_child_lives(url, stores):
-    key, pipes = new_key()._make(["app", "ann", "s"]), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    key, pipes = SessionKey("app", "ann", "s"), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", HOLDER, url], cwd=ROOT, text=True, **pipes) as holder:
         assert holder.stdout.readline() == "[]\n"
         assert await stores[0].claim(key) is None
