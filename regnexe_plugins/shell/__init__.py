@@ -1,5 +1,5 @@
 """Runs shell commands, with a person's approval. It is not a sandbox."""
 
-from regnexe_plugins.shell.plugin import Shell, ShellConfig
+from regnexe_plugins.shell.plugin import Shell
 
 __all__ = ["Shell"]
