@@ -80,4 +80,5 @@ def test_python_blocks_compile_and_import_names_that_exist(page):
 
 @every_page
 def test_no_install_command_asks_an_index_for_regnexe(page):
-    assert re.findall(r"""pip install (?:-\S+ )*['"]?regnexe\b.*""", page.read_text(encoding="utf-8")) == []
+    by_name = r"""pip install (?:-\S+ )*['"]?regnexe\b|\bregnexe\[[\w,]+\]"""
+    assert re.findall(by_name, page.read_text(encoding="utf-8")) == []
