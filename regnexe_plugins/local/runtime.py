@@ -16,7 +16,9 @@ class Runtime:
 
     def __init__(self, source: str) -> None:
         if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
-            raise ModelSetupError(f"local:{source} needs the 'local' extra. Run: pip install 'regnexe[local]'")
+            raise ModelSetupError(
+                f"local:{source} needs the 'local' extra. Where Regnexe is installed, run: pip install 'regnexe[local]'"
+            )
         folder = weights.locate(source)
         _configure()
         import mistralrs

@@ -85,7 +85,7 @@ def _plugin(name: str, values: dict[str, Any], file: Path | None = None) -> Plug
     place = f"MCP server {name!r}" + (f" ({file})" if file else "")
     settings = Settings.checked(values, place)
     if find_spec("mcp") is None:
-        raise PluginError(f"{place} needs the MCP SDK. Install it with: pip install 'regnexe[mcp]'")
+        raise PluginError(f"{place} needs the MCP SDK. Where Regnexe is installed, run: pip install 'regnexe[mcp]'")
     source = ServerTools(name, settings, file.parent if file else None)
     description = settings.description or f"Tools of the MCP server {name}"
     return PluginDescriptor.builder().plugin_id(name).description(description).tool_source(source).build()

@@ -11,7 +11,9 @@ from regnexe_core.extend import CommandOptions
 def mcp_command(options: CommandOptions) -> None:
     """Offer the plugins to an MCP client, over standard input and output."""
     if find_spec("mcp") is None:
-        raise RegnexeError("Serving MCP needs the official SDK. Install it with: pip install 'regnexe[mcp]'")
+        raise RegnexeError(
+            "Serving MCP needs the official SDK. Where Regnexe is installed, run: pip install 'regnexe[mcp]'"
+        )
     from regnexe_plugins.mcp.server import serve
 
     with suppress(asyncio.CancelledError):  # A signal asked it to stop.

@@ -22,4 +22,6 @@ def _with_extra(module: str) -> Any:
     try:
         return import_module(f"{__name__}.{module}")
     except ModuleNotFoundError as error:
-        raise PluginError(f"Tracing needs {error.name}. Install it with: pip install 'regnexe[otel]'") from error
+        raise PluginError(
+            f"Tracing needs {error.name}. Where Regnexe is installed, run: pip install 'regnexe[otel]'"
+        ) from error

@@ -15,5 +15,7 @@ def _store(url: str) -> Store:
     try:
         from regnexe_plugins.postgres.store import PostgresStore
     except ImportError as error:
-        raise RegnexeError("The PostgreSQL store needs psycopg: pip install 'regnexe[postgres]'") from error
+        raise RegnexeError(
+            "The PostgreSQL store needs psycopg. Where Regnexe is installed, run: pip install 'regnexe[postgres]'"
+        ) from error
     return PostgresStore(url)

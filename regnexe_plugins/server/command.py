@@ -26,4 +26,6 @@ def serve_command(
 
 def require_extra() -> None:
     if not (find_spec("fastapi") and find_spec("uvicorn")):
-        raise RegnexeError("Serving HTTP needs FastAPI and uvicorn. Install them with: pip install 'regnexe[server]'")
+        raise RegnexeError(
+            "Serving HTTP needs FastAPI and uvicorn. Where Regnexe is installed, run: pip install 'regnexe[server]'"
+        )
