@@ -25,15 +25,14 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import distributed_shop
 from distributed_cluster import Cluster, agent_on
-from distributed_shop import ends_a_step, ledger_of, waiting
+from distributed_shop import STEPS, STEPS_AND_DELEGATIONS, audit, ends_a_step, ledger_of, waiting
 
 from regnexe_core import SessionError
 from regnexe_core.extend import SessionKey
-from tests.support.crashes import FAULTS, GOAL, MODEL_STEPS, TOOL_STEPS, _decide, audit, note_survivors, open_store
+from tests.support.crashes import FAULTS, GOAL, _decide, note_survivors, open_store
 from tests.support.postgres import Postgres, postgres_missing
 from tests.support.temporal import Temporal, temporal_missing
 
-STEPS = sorted(MODEL_STEPS + TOOL_STEPS)
 DEADLINE_SECONDS = 240
 SLOTS, WAIT_SECONDS, ROUNDS = 4, 2, 5
 CHAIN, CHAINS_AT_ONCE = 10, 20
@@ -56,17 +55,18 @@ async def faults(cluster, options):
         seconds = time.monotonic() - began
         for session, run in zip(sessions, runs, strict=True):
             if run.done() and run.result().status == "completed":
-                counts.update(audit(ledger_of(session.session_id)), finished=1)
+                counts.update(audit(session.session_id), finished=1)
                 counts["wrong journals"] += await finished_steps(session) != STEPS
             else:
                 print(f"{session} did not finish: {run.result() if run.done() else 'out of time'}", file=sys.stderr)
         if not trouble.cancel():
             trouble.result()
-    print(f"sessions finished: {counts['finished']} of {len(keys)}, {len(STEPS)} steps each, in {seconds:.0f} s")
+    print(f"sessions finished: {counts['finished']} of {len(keys)}, in {seconds:.0f} s")
+    print(f"steps in a session: {STEPS_AND_DELEGATIONS}")
     happenings = "kills", "restarts", "client retries", "outcome_unknown approvals", "safe steps run again"
     for name in (*happenings, *FAULTS, "wrong journals"):
         print(f"{name}: {counts[name]}")
-    print(f"bytes in the database: {cluster.stored_bytes() / (len(keys) * len(STEPS)):.0f} a step")
+    print(f"bytes in the database: {cluster.stored_bytes() / (len(keys) * STEPS_AND_DELEGATIONS):.0f} a step")
     whole = (counts["finished"], counts["kills"], counts["restarts"]) == (len(keys), options.kills, 1)
     return not whole or any(counts[name] for name in (*FAULTS, "wrong journals"))
 

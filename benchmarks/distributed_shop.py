@@ -11,8 +11,17 @@ from pathlib import Path
 from regnexe_core import agent_tool, plugin
 from regnexe_core.extend import Middleware, hookimpl
 from regnexe_core.testing import ScriptedModel, call
-from tests.support.crashes import CALLS, TOOL_STEPS, Ledger, Shop
+from tests.support import crashes
+from tests.support.crashes import GOAL, MODEL_STEPS, TOOL_STEPS, Ledger, Shop
 
+CALLS = {  # Part of the crash tests' run: two sub-agents side by side, and a gate two levels down.
+    GOAL: [["clerk B", "manager M"]],
+    "B": [["reserve B", "charge B"]],
+    "M": [["clerk C"]],
+    "C": [["refund C"]],
+}
+STEPS = sorted(["reserve B", "charge B", "refund C", *(f"ask {task} {number}" for task in CALLS for number in (0, 1))])
+STEPS_AND_DELEGATIONS = sum(len(calls) + 2 for (calls,) in CALLS.values())
 MODEL = "scripted:shop"
 FOLDER_VARIABLE = "BENCHMARK_FOLDER"
 ENTRY_POINTS = """\
@@ -38,6 +47,12 @@ def install(folder):
 
 def ledger_of(session_id):
     return Ledger(Path(os.environ[FOLDER_VARIABLE], f"{session_id}.ledger"))
+
+
+def audit(session_id):
+    counts = crashes.audit(ledger_of(session_id))
+    counts["lost steps"] -= len({*MODEL_STEPS, *TOOL_STEPS} - {*STEPS})  # Those that we leave out on purpose.
+    return counts
 
 
 def ends_a_step(event):
