@@ -18,7 +18,8 @@ def semantic_ranker(model: str, cache: Path) -> Callable[[], Ranker]:
     """Checks for the extra now, and leaves importing and loading to the first search."""
     if not all(map(find_spec, ["huggingface_hub", "numpy", "onnxruntime", "tokenizers"])):
         raise RegnexeError(
-            "Semantic search needs the 'semantic' extra. Where Regnexe is installed, run: pip install 'regnexe[semantic]'"
+            "Semantic search needs the 'semantic' extra. Where Regnexe is installed, run: "
+            "pip install 'regnexe[semantic]'"
         )
 
     def load() -> Ranker:

@@ -115,6 +115,7 @@ VENDORS: dict[str, VendorSpec] = {
 
 
 def environment_without_keys() -> dict[str, str]:
-    """For subprocesses: without model keys, and without our own settings, which hold a token and plugins' secrets."""
+    """For subprocesses: without the keys of models, stores and engines, or our settings, which hold secrets too."""
     keys = {name for vendor in VENDORS.values() for name in vendor.key_variables}
+    keys |= {"PGPASSWORD", "TEMPORAL_API_KEY", "TEMPORAL_TLS_CLIENT_KEY_DATA"}
     return {name: value for name, value in os.environ.items() if name not in keys and not name.startswith("REGNEXE_")}

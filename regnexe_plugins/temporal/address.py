@@ -46,7 +46,9 @@ class Address(NamedTuple):
 
 def require_extra() -> None:
     if not find_spec("temporalio"):
-        raise RegnexeError("The Temporal engine needs Temporal's SDK. Install it with: pip install 'regnexe[temporal]'")
+        raise RegnexeError(
+            "The Temporal engine needs Temporal's SDK. Where Regnexe is installed, run: pip install 'regnexe[temporal]'"
+        )
 
 
 def _tls(text: str | None) -> bool | None:
