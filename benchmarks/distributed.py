@@ -29,7 +29,7 @@ from distributed_shop import STEPS, STEPS_AND_DELEGATIONS, audit, ends_a_step, l
 
 from regnexe_core import SessionError
 from regnexe_core.extend import SessionKey
-from tests.support.crashes import FAULTS, GOAL, _decide, note_survivors, open_store
+from tests.support.crashes import FAULTS, GOAL, decide, note_survivors, open_store
 from tests.support.postgres import Postgres, postgres_missing
 from tests.support.temporal import Temporal, temporal_missing
 
@@ -84,7 +84,7 @@ async def settle(session, counts):
             continue
         if result.status != "interrupted":
             return result
-        decisions = [_decide(approval, ledger) for approval in result.pending]
+        decisions = [decide(approval, ledger) for approval in result.pending]
 
 
 async def disturb(cluster, keys, kills, chance, counts):

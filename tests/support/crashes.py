@@ -136,11 +136,11 @@ async def carry_on(store, key, ledger, pause=0):
         session = agent.create_session(*key)
         result = await (session.aresume() if await store.read(key) else session.ainvoke(GOAL))
         while result.status == "interrupted":
-            result = await session.aresume([_decide(approval, ledger) for approval in result.pending])
+            result = await session.aresume([decide(approval, ledger) for approval in result.pending])
     assert (result.status, result.final_text) == ("completed", "ask Settle 2"), result
 
 
-def _decide(approval, ledger):
+def decide(approval, ledger):
     step = f"{approval.capability_id.removeprefix('shop.')} {approval.arguments['task']}"
     if approval.reason == "outcome_unknown":
         assert step in EFFECTS, f"{step} is safe to repeat, and needs nobody's word"

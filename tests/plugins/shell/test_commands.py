@@ -96,7 +96,14 @@ async def test_cancelling_the_run_ends_the_whole_group(tmp_path):
 
 
 def test_model_keys_are_not_in_the_environment(execute, monkeypatch):
-    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "DEEPSEEK_KEY", "REGNEXE_TOKEN"):
+    for name in (
+        "OPENAI_API_KEY",
+        "ANTHROPIC_API_KEY",
+        "DEEPSEEK_KEY",
+        "REGNEXE_TOKEN",
+        "PGPASSWORD",
+        "TEMPORAL_API_KEY",
+    ):
         monkeypatch.setenv(name, "hidden-value")
     monkeypatch.setenv("COLOUR", "kept-value")
     assert execute("env | grep -e hidden-value -e kept-value") == "Exit code: 0\nCOLOUR=kept-value\n"
