@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -32,6 +33,7 @@ from regnexe_core.runtime.result import AgentResult, result_of
 from regnexe_core.runtime.steps import Steps
 from regnexe_core.runtime.terms import terms_of
 
+logger = logging.getLogger("regnexe")
 Opening = Callable[[], list[Record]]
 
 
@@ -105,6 +107,8 @@ class Driver:
                 await self._journal.write(carry_on)
                 await self._through_engine(root)
             elif root is self._state.root:
+                if root.goal.terms and root.status not in ("completed", "cancelled"):
+                    logger.warning("%s was run by an engine's workers. With none set, it goes on here.", self._name)
                 # A decision may come while other branches are at work. Their holder takes it up, and we wait.
                 async with lease(
                     self._journal, while_waiting=self._check_not_suspended if decisions else None

@@ -41,8 +41,10 @@ class Worker:
     async def plan(self, key: SessionKey) -> list[str]:
         """The ids of the steps that are ready or under way. None means that the run has ended, or waits."""
         session = await self._session(key)
-        root = session.journal.state.root
-        return await self._steps(session, root).plan() if root else []
+        if (root := session.journal.state.root) is None:
+            logger.error("Session %r is not in this worker's store. Give workers their clients' store.", key.session_id)
+            return []
+        return await self._steps(session, root).plan()
 
     async def perform(self, key: SessionKey, step: str) -> None:
         """Take one step, unless it has an outcome. While a living holder has it, wait."""

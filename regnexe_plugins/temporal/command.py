@@ -35,6 +35,10 @@ async def _work(options: CommandOptions, url: str, concurrency: int, grace_secon
     address = Address.parse(url)
     ready = f"Worker ready on {address.server}, namespace {address.namespace!r}, task queue {address.task_queue!r}."
     async with options.builder().with_store(options.store_url()).build() as agent:
+        store = options.store_url()
+        store = store if store.startswith("sqlite:") else store.partition(":")[0]  # The rest may hold a password.
+        count = len(agent.marketplace.capabilities())
+        ready += f" Store: {store}. Model: {options.model or 'none'}. Capabilities: {count}."
         working = asyncio.create_task(
             run_worker(agent, url, concurrency=concurrency, grace_seconds=grace_seconds, on_ready=lambda: _say(ready))
         )

@@ -114,3 +114,12 @@ def test_a_goals_approval_rules_hold_in_an_agent_that_lacks_them():
         exported = first.create_session(session_id="s").serialize()
     with with_tools(pay).with_model(model).build() as second:
         assert second.restore_session(exported).resume([approval.approve()]).pending[0].arguments == {"amount": 2}
+
+
+async def test_carrying_a_workers_run_on_without_the_engine_is_not_silent(pair, tmp_path, caplog):
+    agent, _ = pair(with_tools(pay), with_tools(pay).with_interrupt_on({"pay": True}), [call("pay", amount=5)])
+    [approval] = (await agent.ainvoke("Pay.", session_id="s")).pending
+    builder = with_tools(pay).with_store(f"sqlite:///{tmp_path}/sessions.db").with_model(ScriptedModel(["Paid."]))
+    async with builder.build() as local:
+        assert (await local.aresume([approval.approve()], session_id="s")).final_text == "Paid."
+    assert "it goes on here" in caplog.text
