@@ -123,7 +123,7 @@ async def test_failed_write_does_not_fail_those_grouped_with_it(store, path):
     assert await store.read(KEY._replace(session_id="7")) == []
 
 
-async def test_full_disk_is_a_session_error_and_loses_nothing(store, path):
+async def test_full_disk_is_a_store_error_and_loses_nothing(store, path):
     code = """
         import resource
         run(store.append(key, 0, ["a"]))
@@ -134,7 +134,7 @@ async def test_full_disk_is_a_session_error_and_loses_nothing(store, path):
             print(type(error).__name__, run(store.append(key, 1, ["c"])))
     """
     with process(path, code) as child:
-        assert child.stdout.read() == "SessionError True\n"
+        assert child.stdout.read() == "StoreError True\n"
     assert await store.read(KEY) == ["a", "c"]
 
 
