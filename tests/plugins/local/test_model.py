@@ -96,8 +96,10 @@ print(model.name)
 asyncio.run(model.complete(ModelRequest([Message.of("user", "Hi")])))
 """)
     assert done.stdout == "local:a/b\n"
-    assert "ModelSetupError: local:a/b needs the 'local' extra." in done.stderr
-    assert "pip install 'regnexe[local]'" in done.stderr
+    assert (
+        "ModelSetupError: local:a/b needs the 'local' extra. "
+        "Where Regnexe is installed, run: pip install 'regnexe[local]'"
+    ) in done.stderr
 
 
 async def test_the_only_output_is_one_line_about_guided_mode(small, repository, monkeypatch):
