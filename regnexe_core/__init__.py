@@ -2,8 +2,8 @@
 
 from regnexe_core.agent.agent import RegnexeAgent
 from regnexe_core.agent.builder import RegnexeAgentBuilder
-from regnexe_core.agent.console import ConsoleEventListener
-from regnexe_core.agent.provider import ModelProvider
+from regnexe_core.agent.console_listener import ConsoleEventListener
+from regnexe_core.agent.model_provider import ModelProvider
 from regnexe_core.agent.session import Session
 from regnexe_core.errors import (
     ContextTooLongError,
@@ -19,7 +19,7 @@ from regnexe_core.errors import (
 )
 from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.marketplace.registry import SimpleMarketplace
-from regnexe_core.models.llm import LLMModel, ModelType
+from regnexe_core.models.http_model import LLMModel, ModelType
 from regnexe_core.models.vendors import Vendor
 from regnexe_core.plugins.context import ToolContext
 from regnexe_core.plugins.decorators import agent_skill, agent_subagent, agent_tool, plugin, tool

@@ -3,7 +3,6 @@
 from regnexe_core.errors import OutcomeUnknown, UnreadableJournal
 from regnexe_core.hooks import CommandOptions, Loader, hookimpl
 from regnexe_core.journal.store import Claim, SessionInfo, SessionKey, Store
-from regnexe_core.marketplace.protocol import Ranker
 from regnexe_core.models.messages import Message, Reasoning, Reply, Text, ToolCall, ToolResult, ToolSpec, Usage
 from regnexe_core.models.model import Model, ModelRequest
 from regnexe_core.models.vendors import VendorSpec, environment_without_keys
@@ -12,7 +11,8 @@ from regnexe_core.plugins.tools import ToolSource
 from regnexe_core.runtime.engine import Broadcasting, Engine
 from regnexe_core.runtime.loop import run_loop
 from regnexe_core.runtime.middleware import Middleware, ModelStep, ToolStep
-from regnexe_core.runtime.worker import Worker
+from regnexe_core.runtime.sessions.engine_worker import Worker
+from regnexe_core.search.index import Ranker
 
 __all__ = [
     "Broadcasting",

@@ -13,10 +13,11 @@ from regnexe_core.errors import PluginError, did_you_mean
 from regnexe_core.journal.store import Store
 from regnexe_core.loading import entry_points
 from regnexe_core.loading.modules import importing
-from regnexe_core.marketplace.protocol import Problem, Ranker
+from regnexe_core.marketplace.protocol import Problem
 from regnexe_core.models.model import Model
 from regnexe_core.runtime.engine import Engine
 from regnexe_core.runtime.middleware import Middleware
+from regnexe_core.search.index import Ranker
 
 GROUP = "regnexe.hooks"
 logger = logging.getLogger("regnexe")

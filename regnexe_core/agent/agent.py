@@ -7,8 +7,8 @@ import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from regnexe_core.agent.blocking import BackgroundLoop
 from regnexe_core.agent.session import Session
+from regnexe_core.concurrency.background_loop import BackgroundLoop
 from regnexe_core.errors import PluginError, SessionError, ToolError
 from regnexe_core.journal.export import parse_export, restore
 from regnexe_core.journal.store import SessionInfo, SessionKey
@@ -17,13 +17,13 @@ from regnexe_core.plugins.context import ToolContext
 from regnexe_core.plugins.descriptors import CapabilityType, plugin_of
 from regnexe_core.plugins.results import ChildRuns, DirectCall, result_text
 from regnexe_core.runtime.approvals import Approval, Decision
+from regnexe_core.runtime.capabilities.access import public
+from regnexe_core.runtime.context import Host
 from regnexe_core.runtime.events import Event
-from regnexe_core.runtime.executor import bound_tool, stop_uninstalled
-from regnexe_core.runtime.host import Host
 from regnexe_core.runtime.middleware import ToolStep, through
 from regnexe_core.runtime.result import AgentResult
-from regnexe_core.runtime.scope import public
-from regnexe_core.runtime.worker import Worker
+from regnexe_core.runtime.sessions.engine_worker import Worker
+from regnexe_core.runtime.steps.tool_code import bound_tool, stop_uninstalled
 
 Decisions = Decision | Iterable[Decision]
 

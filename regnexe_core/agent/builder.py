@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any, Literal, Self, Unpack
 
 from regnexe_core.agent.agent import RegnexeAgent
-from regnexe_core.agent.assembly import assemble
+from regnexe_core.agent.assemble import assemble
+from regnexe_core.agent.build_options import LimitOptions, Wishes
 from regnexe_core.agent.settings import load_settings
-from regnexe_core.agent.wishes import LimitOptions, Wishes
 from regnexe_core.journal.store import Store
 from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.models.model import Model
-from regnexe_core.plugins.places import caller_place
 from regnexe_core.plugins.scanner import describe, describe_agent
+from regnexe_core.plugins.source_locations import caller_place
+from regnexe_core.runtime.compaction import History
 from regnexe_core.runtime.engine import Engine
 from regnexe_core.runtime.events import Listener
-from regnexe_core.runtime.history import History
 from regnexe_core.runtime.middleware import Middleware
 
 

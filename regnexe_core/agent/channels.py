@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from regnexe_core.agent.build_options import Wishes
 from regnexe_core.agent.settings import FILE, Settings, cache_folder
-from regnexe_core.agent.wishes import Wishes
 from regnexe_core.hooks import Hooks
 from regnexe_core.loading.discovery import Discovery
 from regnexe_core.loading.loaded import Loaded

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from regnexe_core.agent.assembly import (
+from regnexe_core.agent.assemble import (
     RANKERS,
     STORES,
     check_mentions,
@@ -17,12 +17,12 @@ from regnexe_core.agent.assembly import (
 )
 from regnexe_core.agent.builder import RegnexeAgentBuilder
 from regnexe_core.agent.channels import channels, discovery_of
-from regnexe_core.agent.config import Configs
+from regnexe_core.agent.plugin_config import Configs
 from regnexe_core.agent.settings import FILE, load_settings
 from regnexe_core.errors import RegnexeError, did_you_mean
 from regnexe_core.hooks import Hooks
 from regnexe_core.loading.loaded import Loaded
-from regnexe_core.marketplace.admission import admit
+from regnexe_core.marketplace.install_order import admit
 from regnexe_core.marketplace.protocol import Marketplace, Problem
 from regnexe_core.marketplace.registry import SimpleMarketplace
 from regnexe_core.runtime.approvals import Rules

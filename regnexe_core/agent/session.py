@@ -5,21 +5,21 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
-from regnexe_core.agent.blocking import BackgroundLoop
+from regnexe_core.concurrency.background_loop import BackgroundLoop
 from regnexe_core.errors import RegnexeError, SessionError
 from regnexe_core.journal.export import export
 from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.store import SessionKey
 from regnexe_core.models.messages import Message
 from regnexe_core.plugins.results import DirectCall
-from regnexe_core.runtime import control
 from regnexe_core.runtime.approvals import Approval, Decision
-from regnexe_core.runtime.driver import Driver
+from regnexe_core.runtime.context import Host
 from regnexe_core.runtime.events import Event, events_of, position_of
-from regnexe_core.runtime.following import follow
-from regnexe_core.runtime.host import Host
-from regnexe_core.runtime.output import Output, output_of
 from regnexe_core.runtime.result import AgentResult, result_of
+from regnexe_core.runtime.sessions import operations
+from regnexe_core.runtime.sessions.driver import Driver
+from regnexe_core.runtime.sessions.follow import follow
+from regnexe_core.runtime.structured_output import Output, output_of
 
 MAX_ID_LENGTH = 512
 
@@ -92,7 +92,7 @@ class Session:
         return self._background.run(self.apending())
 
     async def apending(self) -> list[Approval]:
-        return await control.pending(self._journal())
+        return await operations.pending(self._journal())
 
     def result(self) -> AgentResult | None:
         """That of the latest goal. None if there is none, or if its run is under way or has crashed."""
@@ -137,14 +137,14 @@ class Session:
         return self._background.run(self.adelete())
 
     async def adelete(self) -> bool:
-        return await control.delete(self._journal())
+        return await operations.delete(self._journal())
 
     def cancel(self) -> bool:
         """End the run, wherever it is driven, and drop its approvals. Returns whether there was one to end."""
         return self._background.run(self.acancel())
 
     async def acancel(self) -> bool:
-        return await control.cancel(self._journal())
+        return await operations.cancel(self._journal())
 
     def _journal(self) -> Journal:
         return Journal(self._host.store, self._key)

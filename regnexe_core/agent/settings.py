@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from regnexe_core.errors import RegnexeError, did_you_mean
-from regnexe_core.plugins.parameters import validation_faults
+from regnexe_core.plugins.schema.arguments import validation_faults
 
 FILE = "regnexe.toml"
 

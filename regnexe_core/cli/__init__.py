@@ -9,16 +9,17 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from regnexe_core.cli import approvals, output, sessions
-from regnexe_core.cli.call import call
+from regnexe_core.cli import output
 from regnexe_core.cli.chat.command import chat
-from regnexe_core.cli.check import check
-from regnexe_core.cli.listing import list_capabilities
-from regnexe_core.cli.new import new
+from regnexe_core.cli.commands import approvals, sessions
+from regnexe_core.cli.commands.call import call
+from regnexe_core.cli.commands.check import check
+from regnexe_core.cli.commands.listing import list_capabilities
+from regnexe_core.cli.commands.new import new
+from regnexe_core.cli.commands.run import run
+from regnexe_core.cli.commands.search import search
+from regnexe_core.cli.commands.show import show
 from regnexe_core.cli.options import Command, as_added, group, with_shared_options
-from regnexe_core.cli.run import run
-from regnexe_core.cli.search import search
-from regnexe_core.cli.show import show
 from regnexe_core.errors import RegnexeError
 from regnexe_core.hooks import Hooks
 

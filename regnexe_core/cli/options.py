@@ -12,7 +12,7 @@ import typer
 from regnexe_core import RegnexeAgentBuilder, RegnexeError, Session
 from regnexe_core.agent.settings import data_folder, load_settings
 from regnexe_core.cli import output
-from regnexe_core.cli.sources import add_sources
+from regnexe_core.cli.plugin_sources import add_sources
 from regnexe_core.hooks import CommandOptions
 from regnexe_core.marketplace.protocol import Problem
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TextIO
 
-from regnexe_core.agent.console import printable
+from regnexe_core.agent.console_listener import printable
 from regnexe_core.errors import ToolError
 
 

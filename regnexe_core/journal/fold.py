@@ -22,7 +22,7 @@ from regnexe_core.journal.records import (
 )
 from regnexe_core.journal.state import Call, Goal, Run, SessionState
 from regnexe_core.models.messages import Message, ToolCall, ToolResult
-from regnexe_core.models.names import wire_name
+from regnexe_core.models.tool_names import wire_name
 
 READ_RESULT = "regnexe.read_result"
 

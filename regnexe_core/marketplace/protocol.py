@@ -1,6 +1,6 @@
-"""What an agent needs from a marketplace, and a marketplace from a ranker."""
+"""What an agent needs from a marketplace."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -49,13 +49,3 @@ class Marketplace(Protocol):
 
     def search(self, query: str, *, limit: int = 10, tags: Iterable[str] | None = None) -> list[CapabilityDescriptor]:
         """The best matches for any text, best first, among those that have all of `tags`."""
-
-
-class Ranker(Protocol):
-    """A search index. The marketplace calls it from any thread, but from one at a time."""
-
-    def update(self, added: Sequence[CapabilityDescriptor], removed: Sequence[str]) -> None:
-        """Forget the ids in `removed`, then take in `added`."""
-
-    def rank(self, query: str, limit: int) -> list[tuple[str, float]]:
-        """Ids with their scores, best first."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from regnexe_core.errors import PluginError, did_you_mean
-from regnexe_core.marketplace.protocol import Problem, Ranker
+from regnexe_core.marketplace.protocol import Problem
 from regnexe_core.marketplace.references import (
     Names,
     borrowed_ids,
@@ -15,11 +15,11 @@ from regnexe_core.marketplace.references import (
     label,
     missing_references,
 )
-from regnexe_core.marketplace.search import Index
-from regnexe_core.marketplace.words import WordRanker
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor
-from regnexe_core.plugins.places import caller_place
 from regnexe_core.plugins.scanner import describe, describe_agent
+from regnexe_core.plugins.source_locations import caller_place
+from regnexe_core.search.bm25 import WordRanker
+from regnexe_core.search.index import Index, Ranker
 
 
 class SimpleMarketplace:

@@ -47,7 +47,7 @@ class Model(ABC):
         self, prompt: str | Sequence[Message | Json], *, tools: Sequence[Any] = (), stream: bool = True
     ) -> Reply:
         """Ask once, outside any agent. The calls in the reply are not run."""
-        from regnexe_core.models.asking import to_messages, to_tool_spec
+        from regnexe_core.models.ask_inputs import to_messages, to_tool_spec
 
         specs = [to_tool_spec(tool) for tool in tools]
         return await self.complete(ModelRequest(to_messages(prompt, self.origin), specs, stream=stream))

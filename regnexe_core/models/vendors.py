@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any
 
-from regnexe_core.models.llm import LLMModel, ModelType
+from regnexe_core.models.http_model import LLMModel, ModelType
 from regnexe_core.models.model import Model
-from regnexe_core.models.protocol import Quirks, Settings
+from regnexe_core.models.protocols.base import Quirks, Settings
 
 
 class Vendor(StrEnum):

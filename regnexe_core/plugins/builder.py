@@ -8,8 +8,8 @@ from regnexe_core.errors import PluginError
 from regnexe_core.plugins.decorators import Kind
 from regnexe_core.plugins.descriptors import PluginDescriptor
 from regnexe_core.plugins.members import found_tool
-from regnexe_core.plugins.places import caller_place
 from regnexe_core.plugins.scanner import Scan
+from regnexe_core.plugins.source_locations import caller_place
 from regnexe_core.plugins.tools import ToolSource
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Never, TypeVar, overload
 from pydantic import BaseModel
 
 from regnexe_core.errors import PluginError
-from regnexe_core.plugins.places import caller_place, enclosing_names
+from regnexe_core.plugins.source_locations import caller_place, enclosing_names
 from regnexe_core.plugins.tools import Gate, Tool
 
 Class = TypeVar("Class", bound=type)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
-from regnexe_core.plugins.parameters import Parameters
+from regnexe_core.plugins.schema.arguments import Parameters
 
 if TYPE_CHECKING:
     from regnexe_core.plugins.builder import PluginBuilder

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from regnexe_core.errors import PluginError, ToolError
-from regnexe_core.plugins.parameters import validation_faults
-from regnexe_core.plugins.schemas import Json, schema_of
+from regnexe_core.plugins.schema.arguments import validation_faults
+from regnexe_core.plugins.schema.json_schema import Json, schema_of
 from regnexe_core.plugins.tools import Tool
 
 

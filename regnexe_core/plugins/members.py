@@ -9,10 +9,10 @@ from typing import Any
 from regnexe_core.errors import PluginError
 from regnexe_core.plugins.decorators import Mark, mark_of
 from regnexe_core.plugins.langchain import from_langchain, is_langchain_tool
-from regnexe_core.plugins.options import TOOL_OPTIONS
-from regnexe_core.plugins.parameters import Parameters
-from regnexe_core.plugins.places import function_place
-from regnexe_core.plugins.signatures import read_docstring, schema_parameters, signature_parameters
+from regnexe_core.plugins.option_checks import TOOL_OPTIONS
+from regnexe_core.plugins.schema.arguments import Parameters
+from regnexe_core.plugins.schema.signatures import read_docstring, schema_parameters, signature_parameters
+from regnexe_core.plugins.source_locations import function_place
 from regnexe_core.plugins.tools import Tool
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from regnexe_core.errors import PluginError
-from regnexe_core.plugins import options as read
+from regnexe_core.plugins import option_checks as read
 from regnexe_core.plugins.decorators import Kind, Mark, mark_of
 from regnexe_core.plugins.descriptors import (
     CapabilityDescriptor,
@@ -19,7 +19,7 @@ from regnexe_core.plugins.descriptors import (
     ToolCode,
 )
 from regnexe_core.plugins.members import FoundTool, found_tool, marked_members, unmarked_holders
-from regnexe_core.plugins.places import caller_place
+from regnexe_core.plugins.source_locations import caller_place
 
 
 def describe(thing: Any) -> PluginDescriptor:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from regnexe_core.plugins.places import caller_place
+from regnexe_core.plugins.source_locations import caller_place
 
 Gate = bool | Callable[[dict[str, Any]], bool] | Callable[[dict[str, Any], Any], bool]
 """Whether a call waits for approval: a bool, or a predicate on the arguments and, if it wants, the `ToolContext`."""

@@ -31,17 +31,3 @@ async def run_loop(
             task.cancel()
         if running:
             await asyncio.gather(*running.values(), return_exceptions=True)
-
-
-async def to_the_end(write: Coroutine[Any, Any, object]) -> None:
-    """Put off cancellation until a write has ended."""
-    task = asyncio.create_task(write)
-    cancelled = None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    task.result()
-    if cancelled:
-        raise cancelled

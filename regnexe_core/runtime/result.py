@@ -8,7 +8,7 @@ from regnexe_core.journal.records import Status
 from regnexe_core.journal.state import Run
 from regnexe_core.models.messages import Usage
 from regnexe_core.runtime.approvals import Approval, approval_of
-from regnexe_core.runtime.output import BadOutput, Output
+from regnexe_core.runtime.structured_output import BadOutput, Output
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,8 @@ from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.records import Record
 from regnexe_core.journal.state import Call, Run
 from regnexe_core.journal.store import Claim
+from regnexe_core.runtime.context import Host
 from regnexe_core.runtime.events import Emitter, Event, call_event
-from regnexe_core.runtime.host import Host
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from regnexe_core.agent.provider import Models
+from regnexe_core.agent.model_provider import Models
 from regnexe_core.loading import entry_points
 from regnexe_core.models.model import Model
 from regnexe_core.testing.scripted import ScriptedModel

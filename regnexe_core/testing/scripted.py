@@ -10,7 +10,7 @@ from typing import Any
 from regnexe_core.errors import ModelSetupError
 from regnexe_core.models.messages import Reasoning, Reply, Text, ToolCall
 from regnexe_core.models.model import Model, ModelRequest
-from regnexe_core.models.names import wire_name
+from regnexe_core.models.tool_names import wire_name
 
 Turn = str | ToolCall | Sequence[str | ToolCall] | Reply | Exception
 Script = Iterable[Turn] | Callable[[ModelRequest], Turn | Awaitable[Turn]]

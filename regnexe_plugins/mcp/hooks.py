@@ -6,7 +6,7 @@ from typing import Any
 
 from regnexe_core import PluginDescriptor
 from regnexe_core.extend import Loader, hookimpl
-from regnexe_plugins.mcp.plugins import configured_servers, mcp_servers
+from regnexe_plugins.mcp.client.plugins import configured_servers, mcp_servers
 
 
 @hookimpl
@@ -16,7 +16,7 @@ def regnexe_loaders() -> dict[str, Loader]:
 
 @hookimpl
 def regnexe_commands() -> dict[str, Callable[..., Any]]:
-    from regnexe_plugins.mcp.server_command import mcp_command
+    from regnexe_plugins.mcp.server.command import mcp_command
 
     return {"mcp": mcp_command}
 

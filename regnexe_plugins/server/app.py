@@ -7,14 +7,14 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 
 from regnexe_core import RegnexeAgent, RegnexeError
-from regnexe_plugins.server import marketplace_routes, openai_routes, page_routes, session_routes
 from regnexe_plugins.server.access import Access, Authenticate, current_user
 from regnexe_plugins.server.bodies import BodyGuard
 from regnexe_plugins.server.errors import handle_errors
+from regnexe_plugins.server.routes import marketplace, openai, pages, sessions
 from regnexe_plugins.server.runs import Runs
-from regnexe_plugins.server.shapes import Failure
+from regnexe_plugins.server.schemas import Failure
 
-ROUTERS = [marketplace_routes.router, session_routes.router, openai_routes.router]
+ROUTERS = [marketplace.router, sessions.router, openai.router]
 
 
 def create_app(
@@ -45,7 +45,7 @@ def create_app(
     app.state.directories = {}
     app.add_middleware(BodyGuard, access=app.state.access, max_bytes=max_body_bytes)
     handle_errors(app)
-    app.include_router(page_routes.router)
+    app.include_router(pages.router)
     for router in ROUTERS:
         app.include_router(router, dependencies=[Depends(current_user)], responses={"4XX": {"model": Failure}})
     return app

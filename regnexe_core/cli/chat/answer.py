@@ -5,7 +5,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import Markdown
 from rich.segment import Segment
 
-from regnexe_core.agent.console import printable
+from regnexe_core.agent.console_listener import printable
 
 # rich would drop HTML, such as `<T>`, and a link's definition may be printed apart from its use. Both stay text.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("reference")

@@ -8,7 +8,7 @@ from typing import Any
 from rich.text import Text
 
 from regnexe_core import Event
-from regnexe_core.agent.console import one_line
+from regnexe_core.agent.console_listener import one_line
 
 _WIDTH = 300
 _MARKS = {

@@ -5,8 +5,8 @@ import typer
 from regnexe_core.cli import output
 from regnexe_core.cli.chat.conversation import Conversation
 from regnexe_core.cli.chat.piped import Piped
-from regnexe_core.cli.driving import Quiet, working_agent
 from regnexe_core.cli.options import SessionOptions
+from regnexe_core.cli.run_report import Quiet, working_agent
 
 
 def chat(options: SessionOptions, quiet: Quiet = False) -> None:

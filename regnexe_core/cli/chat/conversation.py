@@ -15,12 +15,12 @@ from regnexe_core import (
     RegnexeError,
     Session,
 )
-from regnexe_core.agent.console import one_line
+from regnexe_core.agent.console_listener import one_line
 from regnexe_core.cli import output
-from regnexe_core.cli.driving import keeps_sessions, require_capabilities
-from regnexe_core.cli.listing import KINDS
+from regnexe_core.cli.commands.listing import KINDS
+from regnexe_core.cli.event_tree import tree_of
 from regnexe_core.cli.options import SessionOptions
-from regnexe_core.cli.tree import tree_of
+from regnexe_core.cli.run_report import keeps_sessions, require_capabilities
 from regnexe_core.errors import did_you_mean
 
 _COMMANDS = {

@@ -7,8 +7,8 @@ import typer
 
 from regnexe_core import AgentResult, RegnexeError, Session
 from regnexe_core.cli import output
-from regnexe_core.cli.driving import WAITING, advise, report
 from regnexe_core.cli.options import SessionOptions
+from regnexe_core.cli.run_report import WAITING, advise, report
 
 
 class Piped:

@@ -13,7 +13,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from regnexe_core import Event
-from regnexe_core.agent.console import one_line, printable
+from regnexe_core.agent.console_listener import one_line, printable
 from regnexe_core.cli import output
 from regnexe_core.cli.chat.answer import Answer, Prose
 from regnexe_core.cli.chat.calls import Calls

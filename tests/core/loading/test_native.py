@@ -6,7 +6,7 @@ import pytest
 
 from regnexe_core import PluginError, RegnexeAgentBuilder
 from regnexe_core.loading.discovery import Discovery
-from regnexe_core.loading.folders.native import load_native
+from regnexe_core.loading.folders.native.plugin import load_native
 from tests.support.agents import ids, run
 from tests.support.command_line import CHECKOUT, regnexe, succeeded
 from tests.support.model_server import call

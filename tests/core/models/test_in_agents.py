@@ -16,7 +16,7 @@ from regnexe_core import (
     RateLimitError,
     RegnexeAgentBuilder,
 )
-from regnexe_core.journal.memory import MemoryStore
+from regnexe_core.stores.memory import MemoryStore
 from tests.support.agents import with_tools
 from tests.support.canned_vendor import Canned, CannedVendor, chunk, events, piece
 

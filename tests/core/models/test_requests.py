@@ -3,7 +3,7 @@ import re
 import pytest
 
 from regnexe_core import LLMModel, ModelError, ModelSetupError, ModelType
-from regnexe_core.models.names import wire_name
+from regnexe_core.models.tool_names import wire_name
 from regnexe_core.models.vendors import VENDORS, Vendor
 from tests.support.canned_vendor import Canned, chunk, events, piece
 

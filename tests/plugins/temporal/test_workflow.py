@@ -8,7 +8,7 @@ import pytest
 
 from regnexe_core import RegnexeError, StoreError
 from regnexe_core.extend import SessionKey, Worker
-from regnexe_core.journal.sqlite import SQLiteStore
+from regnexe_core.stores.sqlite import SQLiteStore
 from regnexe_core.testing import call
 from regnexe_plugins.temporal import activities, engine, workflow
 from regnexe_plugins.temporal.hooks import regnexe_engines

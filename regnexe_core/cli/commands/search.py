@@ -1,0 +1,38 @@
+"""`regnexe search`"""
+
+from typing import Annotated
+
+import typer
+
+from regnexe_core.cli import output
+from regnexe_core.cli.commands.listing import table
+from regnexe_core.cli.options import Options
+
+
+def search(
+    options: Options,
+    query: Annotated[list[str] | None, typer.Argument(metavar="QUERY", help="Any text.", show_default=False)] = None,
+    tags: Annotated[
+        list[str] | None, typer.Option("--tag", metavar="TAG", help="Only those with this tag. Repeatable.")
+    ] = None,
+    limit: Annotated[int, typer.Option("--limit", metavar="N", min=1, help="The most to show.")] = 10,
+    method: Annotated[
+        str | None,
+        typer.Option("--search", metavar="METHOD", help="words or semantic. Default: REGNEXE_SEARCH, or words."),
+    ] = None,
+) -> None:
+    """Find the tools, skills and sub-agents that match a query, best first."""
+    if query is None and not tags:
+        raise typer.BadParameter("give a query, or a tag with --tag.")
+    builder = options.builder()
+    if method:
+        builder.with_search(method)
+    with builder.build() as agent:
+        agent.connect()
+        found = agent.marketplace.search(" ".join(query or ()), limit=limit, tags=tags)
+    if options.json:
+        output.json_result([capability.to_json() for capability in found])
+    elif found:
+        output.result(table(found))
+    else:
+        output.note("Nothing matches. `regnexe list` shows all there is.")

@@ -1,0 +1,1 @@
+"""Threads, event loops and forks, handled in one place."""

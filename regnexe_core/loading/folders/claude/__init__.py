@@ -1,0 +1,1 @@
+"""Reads Claude Code plugins and marketplaces, and Agent Skills."""

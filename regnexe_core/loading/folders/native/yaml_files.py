@@ -1,0 +1,193 @@
+"""What `plugin.yaml` and a script's `NAME.yaml` say."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from regnexe_core.errors import PluginError, did_you_mean
+from regnexe_core.loading.folders.files import YamlSyntaxError, parse_yaml, read_text
+from regnexe_core.loading.folders.markdown import words
+from regnexe_core.loading.folders.native.scripts import script_handler
+from regnexe_core.plugins.option_checks import TOOL_OPTIONS
+from regnexe_core.plugins.tools import Tool
+
+DEFAULT_TIMEOUT_SECONDS = 60
+MANIFEST_KEYS = ("plugin_id", "id", "name", "version", "description", "tags", "instructions")
+SCRIPT_KEYS = (*TOOL_OPTIONS, "parameters")
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "list": "array", "dict": "object"}
+_JSON_TYPES = (*_TYPES.values(), "null")
+_SYNTAX_ADVICE = (
+    (r"^```", " Remove the ``` lines."),
+    (r"^ *\t", " Indent with spaces, not tabs."),
+    (r"^ *\w+: +\w.*: ", " Put text that holds a colon in quotes."),
+)
+
+
+class Fields:
+    """A YAML mapping whose keys may be spelt in any style, and whose faults name their lines."""
+
+    def __init__(self, path: Path, known: tuple[str, ...]) -> None:
+        root = _compose(path)
+        if root and root.id != "mapping":
+            raise PluginError(f"{path}:{root.start_mark.line + 1} must hold lines of `key: value`.")
+        self.path = path
+        self.unknown: list[str] = []
+        self._lines: dict[str, int] = {}
+        self._nodes: dict[str, Any] = {}
+        names = {name.replace("_", ""): name for name in known}
+        for key, node in root.value if root else ():
+            line, written = key.start_mark.line + 1, str(key.value)
+            if (name := names.get(re.sub(r"[-_\s]", "", written.lower()))) is None:
+                hint = did_you_mean(written, known) or f" The keys are: {', '.join(known)}."
+                self.unknown.append(f"{path}:{line} has an unknown key {written!r}.{hint}")
+            elif self._lines.setdefault(name, line) != line:
+                raise PluginError(f"{path}:{line} repeats {name} from line {self._lines[name]}. Keep one.")
+            elif _plain(node) is not None:
+                self._nodes[name] = node
+
+    def place(self, key: str) -> str:
+        return f"{self.path}:{self._lines.get(key, 1)}"
+
+    def value(self, key: str) -> Any:
+        return _plain(self._nodes[key]) if key in self._nodes else None
+
+    def text(self, key: str) -> str:
+        """As it was typed: version 1.10 is not 1.1."""
+        written = self._nodes[key].value if key in self._nodes else ""
+        if not isinstance(written, str):
+            raise PluginError(f"{self.place(key)} has a list or a mapping as {key}. Give text, in quotes.")
+        return written.strip()
+
+    def flag(self, key: str) -> bool:
+        return _flag(self.text(key) or False, f"{self.place(key)} has {key}")
+
+    def tags(self) -> tuple[str, ...]:
+        written = self._nodes["tags"].value if "tags" in self._nodes else ""
+        items = [written] if isinstance(written, str) else [getattr(each, "value", None) for each in written]
+        if not all(isinstance(each, str) for each in items):
+            raise PluginError(f"{self.place('tags')} has tags that are not words. Write tags: [one, two].")
+        return words(written if isinstance(written, str) else items)
+
+
+def _compose(path: Path) -> Any:
+    """YAML's nodes, which unlike its values know their lines."""
+    import yaml
+
+    text = read_text(path).replace("\xa0", " ")  # Copied from a web page: after a colon it would hide the key.
+    try:
+        parse_yaml(text, path, as_text=True)  # For its limits.
+    except YamlSyntaxError as error:
+        advice = next((advice for sign, advice in _SYNTAX_ADVICE if re.search(sign, text, re.MULTILINE)), "")
+        raise PluginError(f"{error}{advice}") from error
+    return yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
+def _plain(node: Any) -> Any:
+    """As JSON would read it: to YAML a parameter named `on` is a bool, and a default of 2030-01-01 is no string."""
+    if node.id == "mapping":
+        merged = [_plain(value) for key, value in node.value if key.value == "<<" and value.id == "mapping"]
+        own = {str(key.value): _plain(value) for key, value in node.value if key.value != "<<"}
+        return merged[0] | own if merged else own
+    if node.id == "sequence":
+        return [_plain(each) for each in node.value]
+    if node.tag.endswith(":null"):
+        return None
+    if node.tag.endswith((":int", ":float", ":bool")):
+        with suppress(ValueError):
+            return json.loads(node.value.lower())
+    return node.value
+
+
+def _flag(value: Any, subject: str) -> bool:
+    if (flag := _FLAGS.get(str(value).lower())) is None:
+        raise PluginError(f"{subject}: {value!r}. Give true or false.")
+    return flag
+
+
+def read_script_tool(path: Path, script: Path) -> Tool:
+    fields = Fields(path, SCRIPT_KEYS)
+    if fields.unknown:  # A misspelt requires_approval must not leave a tool without its gate.
+        raise PluginError("\n".join(fields.unknown))
+    if not fields.text("description"):
+        raise PluginError(f"{fields.place('description')} has no description. Say what the tool does.")
+    timeout = fields.text("timeout") or str(DEFAULT_TIMEOUT_SECONDS)
+    if not (re.fullmatch(r"\d*\.?\d+", timeout) and float(timeout)):
+        raise PluginError(f"{fields.place('timeout')} has timeout: {timeout!r}. Give a positive number of seconds.")
+    schema = _schema(fields.value("parameters") or {}, fields.place("parameters"))
+    return Tool(
+        name=fields.text("name") or path.stem,
+        description=fields.text("description"),
+        parameters=schema,
+        handler=script_handler(script, _defaults(schema)),
+        tags=fields.tags(),
+        read_only=fields.flag("read_only"),
+        idempotent=fields.flag("idempotent"),
+        requires_approval=fields.flag("requires_approval"),
+        timeout=float(timeout),
+        source=fields.place("parameters"),
+    )
+
+
+def _schema(written: Any, place: str) -> dict[str, Any]:
+    if isinstance(written, dict) and _is_schema(written):
+        return written
+    if isinstance(written, list):
+        pairs = [_named(each, place) for each in written]
+        if len(written := dict(pairs)) < len(pairs):
+            raise PluginError(f"{place} lists a parameter twice. Keep one.")
+    if not isinstance(written, dict):
+        raise PluginError(f"{place} has parameters: {written!r}. Give a JSON Schema, or lines of `name: type`.")
+    read = {name: _parameter(each, f"{place} has the parameter {name!r}") for name, each in written.items()}
+    return {
+        "type": "object",
+        "properties": {name: schema for name, (schema, _) in read.items()},
+        "required": [name for name, (_, required) in read.items() if required],
+    }
+
+
+def _is_schema(written: dict[str, Any]) -> bool:
+    """A short form may also have a parameter named `type` or `properties`."""
+    properties = written.get("properties")
+    holds_schemas = isinstance(properties, dict) and all(isinstance(each, dict) for each in properties.values())
+    return written.get("type") == "object" or (holds_schemas and "type" not in written)
+
+
+def _named(item: Any, place: str) -> tuple[str, Any]:
+    if isinstance(item, str):
+        return item, None
+    if isinstance(item, dict) and len(item) == 1 and ("name" not in item or str(item["name"]) in _JSON_TYPES):
+        return next(iter(item.items()))
+    if isinstance(item, dict) and isinstance(item.get("name"), str):
+        return item["name"], {key: value for key, value in item.items() if key != "name"}
+    raise PluginError(f"{place} lists a parameter with no name. Write `- name: city`.")
+
+
+def _parameter(written: Any, subject: str) -> tuple[dict[str, Any], bool]:
+    """Its schema, and whether it is required."""
+    schema = dict(written) if isinstance(written, dict) else {"type": written or "string"}
+    if not schema.keys() & {"type", "enum", "anyOf", "oneOf", "allOf"}:
+        schema["type"] = "string"
+    if isinstance(name := schema.get("type"), str):
+        schema["type"] = _TYPES.get(name.lower(), name.lower())
+        if schema["type"] not in _JSON_TYPES:
+            raise PluginError(f"{subject} of type {name!r}. Give one of: {', '.join(_JSON_TYPES)}.")
+        if schema["type"] == "boolean" and schema.get("default") is not None:
+            schema["default"] = _flag(schema["default"], f"{subject} with default")
+    for key in schema.keys() - {"required", "default", "description", "type"}:
+        if advice := did_you_mean(str(key), ["required", "default", "description"]):
+            raise PluginError(f"{subject} with the unknown key {key!r}.{advice}")
+    if schema.get("type") in ("integer", "number") and isinstance(schema.get("default"), str):
+        raise PluginError(f"{subject} with the default {schema['default']!r}. Give a number, without quotes.")
+    optional = "default" in schema
+    if isinstance(schema.get("required"), list):  # Of an object's own properties.
+        return schema, not optional
+    return schema, _flag(schema.pop("required", not optional), f"{subject} with required")
+
+
+def _defaults(schema: dict[str, Any]) -> dict[str, Any]:
+    properties = schema.get("properties")
+    pairs = properties.items() if isinstance(properties, dict) else ()
+    return {name: each["default"] for name, each in pairs if isinstance(each, dict) and "default" in each}

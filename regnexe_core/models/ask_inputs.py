@@ -1,0 +1,95 @@
+"""The forms in which `Model.ask` takes messages and tools."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from regnexe_core.errors import ModelSetupError
+from regnexe_core.models.messages import Json, Message, Part, Reasoning, Reply, Text, ToolCall, ToolResult, ToolSpec
+from regnexe_core.models.protocols.tool_calls import read_call
+from regnexe_core.models.tool_names import wire_name
+
+
+def to_messages(prompt: str | Sequence[Message | Reply | Json], origin: str) -> list[Message]:
+    """Dicts are taken to be written for the model at `origin`, so the reasoning in them reaches it."""
+    messages: list[Message] = []
+    for given in [prompt] if isinstance(prompt, str | Mapping | Message) else prompt:
+        message = _to_message(given, origin)
+        if message.role == "tool" and messages and messages[-1].role == "tool":
+            message = Message("tool", messages.pop().parts + message.parts)
+        messages.append(message)
+    if not messages:
+        raise ModelSetupError("There is nothing to ask: give a prompt or at least one message.")
+    return messages
+
+
+def to_tool_spec(tool: Any) -> ToolSpec:
+    if isinstance(tool, ToolSpec):
+        return tool
+    if isinstance(tool, Mapping):
+        function = tool.get("function", tool)
+        if not function.get("name"):
+            raise ModelSetupError(f"A tool given as a dict needs a 'name', but this one has only {list(function)}.")
+        parameters = function.get("parameters") or function.get("input_schema") or {"type": "object", "properties": {}}
+        return ToolSpec(_spec_name(function["name"]), function.get("description") or "", parameters)
+    from regnexe_core.plugins.scanner import describe_tool
+
+    descriptor = tool if hasattr(tool, "capability_id") else describe_tool(tool)
+    name = _spec_name(descriptor.capability_id)
+    return ToolSpec(name, descriptor.description, dict(descriptor.parameters), descriptor.read_only)
+
+
+def _spec_name(name: str) -> str:
+    # Nothing maps a call's name back here, so a name as short as "ls", which most vendors take, stays as it is.
+    return name if len(name) < 3 and name.isascii() and name.isidentifier() else wire_name(name)
+
+
+def _to_message(given: Any, origin: str) -> Message:
+    if isinstance(given, Message):
+        return given
+    if isinstance(given, Reply):
+        return given.message
+    if isinstance(given, str):
+        return Message.of("user", given)
+    match given:
+        case {"role": "system" | "developer"}:
+            return Message.of("system", _text(given))
+        case {"role": "user"}:
+            return Message.of("user", _text(given))
+        case {"role": "assistant"}:
+            return Message("assistant", _assistant_parts(given), origin)
+        case {"role": "tool", "tool_call_id": str(call_id)}:
+            return Message("tool", (ToolResult(call_id, _text(given)),))
+    raise ModelSetupError(
+        f"Cannot read the message {given!r:.200}. Give a dict whose 'role' is system, user, assistant or tool; "
+        "a tool message also needs a 'tool_call_id'."
+    )
+
+
+def _assistant_parts(message: Json) -> tuple[Part, ...]:
+    parts: list[Part] = [
+        Reasoning(message[field], {"field": field})
+        for field in ("reasoning_content", "reasoning")
+        if message.get(field)
+    ]
+    if details := message.get("reasoning_details"):
+        parts.append(Reasoning("", {"field": None, "reasoning_details": details}))
+    if text := _text(message):
+        parts.append(Text(text))
+    return (*parts, *map(_to_call, message.get("tool_calls") or ()))
+
+
+def _to_call(call: ToolCall | Json) -> ToolCall:
+    if isinstance(call, ToolCall):
+        return call
+    function = call.get("function", call)
+    opaque = {"extra_content": call["extra_content"]} if call.get("extra_content") else None
+    return read_call(call.get("id") or "", function.get("name") or "", function.get("arguments"), opaque=opaque)
+
+
+def _text(message: Json) -> str:
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
+        return "".join(part["text"] for part in content)
+    raise ModelSetupError(f"The content of a {message['role']} message must be a string or a list of text parts.")

@@ -1,0 +1,1 @@
+"""Sends requests to a model's server and classifies its failures."""

@@ -1,0 +1,1 @@
+"""Writes requests and reads replies in each vendor's format. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""What a run may call, and what its model is shown."""

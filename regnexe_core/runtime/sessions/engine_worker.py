@@ -1,0 +1,103 @@
+"""The loop's two operations, for an engine to call in any process, any number of times."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from regnexe_core.concurrency.tasks import to_the_end
+from regnexe_core.errors import ModelSetupError, PluginError
+from regnexe_core.journal.journal import Journal
+from regnexe_core.journal.records import RunFinished
+from regnexe_core.journal.state import Run
+from regnexe_core.journal.store import Claim, SessionKey
+from regnexe_core.runtime.context import Host
+from regnexe_core.runtime.engine import Broadcasting
+from regnexe_core.runtime.events import Emitter
+from regnexe_core.runtime.sessions.delta_relay import Publisher
+from regnexe_core.runtime.sessions.lease import POLL_SECONDS, keep_up
+from regnexe_core.runtime.sessions.terms import missing_plugins, under
+from regnexe_core.runtime.steps.runner import Steps
+
+logger = logging.getLogger("regnexe")
+KEPT_JOURNALS = 1000
+
+
+@dataclass
+class _Open:
+    journal: Journal
+    emitter: Emitter
+    checked: tuple[Run, int] | None = None
+    """The run, and which of its resumptions, that this worker was found fit for."""
+
+
+class Worker:
+    """Made by `agent.worker()`, for one event loop. Listeners hear of a run on its client, and not here."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._open: OrderedDict[SessionKey, _Open] = OrderedDict()
+
+    async def plan(self, key: SessionKey) -> list[str]:
+        """The ids of the steps that are ready or under way. None means that the run has ended, or waits."""
+        session = await self._session(key)
+        if (root := session.journal.state.root) is None:
+            logger.error("Session %r is not in this worker's store. Give workers their clients' store.", key.session_id)
+            return []
+        return await self._steps(session, root).plan()
+
+    async def perform(self, key: SessionKey, step: str) -> None:
+        """Take one step, unless it has an outcome. While a living holder has it, wait."""
+        store = self._host.store
+        while (claim := await store.claim(key, step)) is None:
+            await asyncio.sleep(4 * POLL_SECONDS)
+        try:
+            session = await self._session(key)
+            if (root := session.journal.state.root) and root.status is None:
+                await self._until_the_run_ends(session, root, step, claim)
+        finally:
+            await to_the_end(store.release(claim))
+
+    async def _until_the_run_ends(self, session: _Open, root: Run, step: str, claim: Claim) -> None:
+        work = asyncio.create_task(self._take(session, root, step, claim))
+        ended = asyncio.create_task(keep_up(session.journal, until=lambda: root.status is not None))
+        try:
+            done, _ = await asyncio.wait([work, ended], return_when=asyncio.FIRST_COMPLETED)
+            for each in done:
+                each.result()
+        finally:
+            work.cancel()
+            ended.cancel()
+            await to_the_end(asyncio.wait([work]))
+
+    async def _take(self, session: _Open, root: Run, step: str, claim: Claim) -> None:
+        try:
+            if session.checked != (root, root.goal.resumptions):
+                await self._host.connections.connect()
+                if missing := missing_plugins(root.goal.terms, self._host):
+                    raise PluginError(
+                        f"A worker lacks the plugins {', '.join(map(repr, missing))}. "
+                        "Start every worker with the plugins of its clients, then resume."
+                    )
+                session.checked = root, root.goal.resumptions
+            await self._steps(session, root).perform(step, claim)
+        except (ModelSetupError, PluginError) as error:  # Trying again would not help, and the client must hear of it.
+            logger.error("Session %r: %s", session.journal.key.session_id, error)
+            failure = RunFinished(root.id, "error", str(error))
+            await session.journal.write(lambda: [] if root.status else [failure], claim)
+
+    def _steps(self, session: _Open, root: Run) -> Steps:
+        return Steps(under(root.goal.terms, self._host), session.journal, session.emitter, root)
+
+    async def _session(self, key: SessionKey) -> _Open:
+        """Kept between steps, so that each folds only what is new."""
+        session = self._open.get(key)
+        if session is None or not await session.journal.refresh_if_same():
+            journal, store = Journal(self._host.store, key), self._host.store
+            await journal.refresh()
+            session = _Open(journal, Emitter([Publisher(store, journal)] if isinstance(store, Broadcasting) else []))
+        self._open[key] = session
+        self._open.move_to_end(key)
+        if len(self._open) > KEPT_JOURNALS:
+            self._open.popitem(last=False)
+        return session

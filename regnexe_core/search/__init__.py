@@ -1,0 +1,1 @@
+"""Ranks capabilities for a query. It knows nothing of installing them."""

@@ -1,0 +1,1 @@
+"""Ranks by meaning, with a small embedding model."""

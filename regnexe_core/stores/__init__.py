@@ -1,0 +1,1 @@
+"""The built-in places to keep journals: memory and SQLite."""

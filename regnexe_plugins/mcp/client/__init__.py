@@ -1,0 +1,1 @@
+"""Makes the tools of an MCP server a plugin."""
