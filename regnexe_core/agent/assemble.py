@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 from regnexe_core.agent.agent import RegnexeAgent
-from regnexe_core.agent.build_options import LimitOptions, Wishes
+from regnexe_core.agent.build_options import BuildOptions, LimitOptions
 from regnexe_core.agent.channels import channels, discovery_of
 from regnexe_core.agent.model_provider import ModelProvider, Models
 from regnexe_core.agent.plugin_config import Configs
@@ -21,7 +21,7 @@ from regnexe_core.marketplace.lifecycle import Activation
 from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.marketplace.references import label
 from regnexe_core.marketplace.registry import SimpleMarketplace
-from regnexe_core.marketplace.tool_sources import Connections
+from regnexe_core.marketplace.tool_sources import ToolSources
 from regnexe_core.models.model import Model
 from regnexe_core.plugins.descriptors import PluginDescriptor, all_ids, code_of, plugin_of
 from regnexe_core.runtime.approvals import Rules
@@ -47,27 +47,27 @@ STORES: dict[str, Callable[[str], Store]] = {"memory": MemoryStore.from_url, "sq
 RANKERS = {"words": WordRanker, "semantic": semantic_ranker}
 
 
-def assemble(wishes: Wishes, settings: Settings) -> RegnexeAgent:
-    discovery = discovery_of(wishes, settings)
-    hooks = Hooks(wishes.hooks, discovery.admits)
-    models = models_of(wishes, settings, hooks)
-    configs, rules = Configs(wishes.configs, settings.plugins), Rules(settings.interrupt_on | wishes.rules)
-    marketplace = _marketplace(wishes, settings, hooks)
+def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:
+    discovery = discovery_of(options, settings)
+    hooks = Hooks(options.hooks, discovery.admits)
+    models = models_of(options, settings, hooks)
+    configs, rules = Configs(options.configs, settings.plugins), Rules(settings.interrupt_on | options.rules)
+    marketplace = _marketplace(options, settings, hooks)
 
-    loaded = _load(load for _, load in channels(wishes, settings, discovery, hooks))
+    loaded = _load(load for _, load in channels(options, settings, discovery, hooks))
     for plugin in loaded.named:
         check_set_up(plugin, configs, models)
     for plugin in loaded.discovered:
-        if plugin.plugin_id in wishes.configs:
+        if plugin.plugin_id in options.configs:
             configs.check(plugin)
     for problem in [*loaded.problems, *admit(marketplace, loaded.named, loaded.discovered)]:
         logger.warning("Not loaded: %s", problem)
         marketplace.problems.append(problem)
     check_mentions(marketplace, loaded, configs, rules)
 
-    choice = wishes.store or settings.store or "memory"
+    choice = options.store or settings.store or "memory"
     store = choice if not isinstance(choice, str) else choose("store", choice, STORES, hooks)(choice)
-    engine = engine_of(wishes, settings, hooks)
+    engine = engine_of(options, settings, hooks)
     if engine and isinstance(store, MemoryStore):
         raise RegnexeError(
             "An engine's workers cannot reach the memory store. Name one that they share: postgresql://..."
@@ -77,45 +77,45 @@ def assemble(wishes: Wishes, settings: Settings) -> RegnexeAgent:
     host = Host(
         marketplace=marketplace,
         activation=activation,
-        connections=Connections(marketplace, activation, rules.unmatched, _connecting(loaded)),
+        connections=ToolSources(marketplace, activation, rules.unmatched, _connecting(loaded)),
         store=store,
         engine=engine,
         model=models.get,
-        system_prompt=_system_prompt(wishes),
-        limits=limits_of(wishes, settings),
-        history=wishes.history,
-        pinned=pinned_of(wishes, settings, marketplace, loaded),
+        system_prompt=_system_prompt(options),
+        limits=limits_of(options, settings),
+        history=options.history,
+        pinned=pinned_of(options, settings, marketplace, loaded),
         rules=rules,
-        listeners=tuple(wishes.listeners),
+        listeners=tuple(options.listeners),
         middleware=cache(
-            partial(_middleware, [checked(each) for each in wishes.middleware], hooks, wishes.all_entry_points)
+            partial(_middleware, [checked(each) for each in options.middleware], hooks, options.all_entry_points)
         ),
         threads=threads,
     )
-    closers = [models.aclose, threads.aclose, *([engine.aclose] if engine and engine is not wishes.engine else [])]
+    closers = [models.aclose, threads.aclose, *([engine.aclose] if engine and engine is not options.engine else [])]
     return RegnexeAgent(host, closers if store is choice else [*closers, store.aclose])
 
 
-def engine_of(wishes: Wishes, settings: Settings, hooks: Hooks) -> Engine | None:
-    choice = wishes.engine or settings.engine or "local"
+def engine_of(options: BuildOptions, settings: Settings, hooks: Hooks) -> Engine | None:
+    choice = options.engine or settings.engine or "local"
     return choose("engine", choice, {"local": lambda url: None}, hooks)(choice) if isinstance(choice, str) else choice
 
 
-def models_of(wishes: Wishes, settings: Settings, hooks: Hooks) -> Models:
-    provider, model = ModelProvider(_hooks=hooks), wishes.model
+def models_of(options: BuildOptions, settings: Settings, hooks: Hooks) -> Models:
+    provider, model = ModelProvider(_hooks=hooks), options.model
     if isinstance(model, str):
-        model = provider.resolve(model, **wishes.model_settings)
-    elif model is not None and (wishes.model_settings or not isinstance(model, Model)):
+        model = provider.resolve(model, **options.model_settings)
+    elif model is not None and (options.model_settings or not isinstance(model, Model)):
         raise ModelSetupError("with_model() takes a Model, or 'vendor:model' and its settings.")
     return Models(provider, model or settings.model)
 
 
-def _marketplace(wishes: Wishes, settings: Settings, hooks: Hooks) -> Marketplace:
-    if wishes.marketplace is None:
-        return SimpleMarketplace(_ranker(wishes.search or settings.search or "words", hooks))
-    if wishes.search:
+def _marketplace(options: BuildOptions, settings: Settings, hooks: Hooks) -> Marketplace:
+    if options.marketplace is None:
+        return SimpleMarketplace(_ranker(options.search or settings.search or "words", hooks))
+    if options.search:
         raise RegnexeError("with_search() and with_marketplace() exclude each other: a marketplace has its own search.")
-    return wishes.marketplace
+    return options.marketplace
 
 
 def _ranker(choice: str, hooks: Hooks) -> Callable[[], Ranker]:
@@ -177,8 +177,8 @@ def _connecting(loaded: Loaded) -> list[PluginDescriptor]:
     return [plugin for plugin in (*loaded.named, *loaded.discovered) if plugin.connects]
 
 
-def pinned_of(wishes: Wishes, settings: Settings, marketplace: Marketplace, loaded: Loaded) -> list[str]:
-    pinned = list(dict.fromkeys([*wishes.pinned, *settings.pinned]))
+def pinned_of(options: BuildOptions, settings: Settings, marketplace: Marketplace, loaded: Loaded) -> list[str]:
+    pinned = list(dict.fromkeys([*options.pinned, *settings.pinned]))
     if len(pinned) >= FIRST_OFFER:
         raise PluginError(f"{len(pinned)} capabilities are pinned. Pin at most {FIRST_OFFER - 1}.")
     later = tuple(f"{plugin.plugin_id}." for plugin in _connecting(loaded))
@@ -188,11 +188,11 @@ def pinned_of(wishes: Wishes, settings: Settings, marketplace: Marketplace, load
     return pinned
 
 
-def limits_of(wishes: Wishes, settings: Settings) -> Limits:
-    options: dict[str, Any] = {**settings.limits, **wishes.limits}
-    for name in options.keys() - LimitOptions.__annotations__.keys():
+def limits_of(options: BuildOptions, settings: Settings) -> Limits:
+    limits: dict[str, Any] = {**settings.limits, **options.limits}
+    for name in limits.keys() - LimitOptions.__annotations__.keys():
         raise RegnexeError(f"There is no limit {name!r}.{did_you_mean(name, LimitOptions.__annotations__)}")
-    return Limits(**options)
+    return Limits(**limits)
 
 
 def _middleware(own: Sequence[Middleware], hooks: Hooks, installed: bool) -> Sequence[Middleware]:
@@ -200,6 +200,6 @@ def _middleware(own: Sequence[Middleware], hooks: Hooks, installed: bool) -> Seq
     return [*own, *map(checked, hooks.gather("regnexe_middleware", installed=installed).values())]
 
 
-def _system_prompt(wishes: Wishes) -> str:
-    identity = " ".join(filter(None, [wishes.name and f"You are {wishes.name}.", wishes.description]))
-    return "\n\n".join(filter(None, [identity, wishes.system_prompt]))
+def _system_prompt(options: BuildOptions) -> str:
+    identity = " ".join(filter(None, [options.name and f"You are {options.name}.", options.description]))
+    return "\n\n".join(filter(None, [identity, options.system_prompt]))

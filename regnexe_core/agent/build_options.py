@@ -23,7 +23,7 @@ class LimitOptions(TypedDict, total=False):
 
 
 @dataclass
-class Wishes:
+class BuildOptions:
     model: Model | str | None = None
     model_settings: dict[str, Any] = field(default_factory=dict)
     name: str = ""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from regnexe_core.agent.build_options import Wishes
+from regnexe_core.agent.build_options import BuildOptions
 from regnexe_core.agent.settings import FILE, Settings, cache_folder
 from regnexe_core.hooks import Hooks
 from regnexe_core.loading.discovery import Discovery
@@ -14,34 +14,34 @@ from regnexe_core.plugins.descriptors import PluginDescriptor
 from regnexe_core.plugins.scanner import describe
 
 
-def discovery_of(wishes: Wishes, settings: Settings, *, cached: bool = True) -> Discovery:
-    tools = settings.aliases.tools | wishes.tool_aliases
+def discovery_of(options: BuildOptions, settings: Settings, *, cached: bool = True) -> Discovery:
+    tools = settings.aliases.tools | options.tool_aliases
     return Discovery(
-        allow=settings.allow if wishes.allow is None else wishes.allow,
-        deny=[*settings.deny, *wishes.deny],
+        allow=settings.allow if options.allow is None else options.allow,
+        deny=[*settings.deny, *options.deny],
         tool_aliases={name: [ids] if isinstance(ids, str) else ids for name, ids in tools.items()},
-        model_aliases=settings.aliases.models | wishes.model_aliases,
-        cache=cache_folder() if cached and (wishes.entry_points or wishes.all_entry_points) else None,
+        model_aliases=settings.aliases.models | options.model_aliases,
+        cache=cache_folder() if cached and (options.entry_points or options.all_entry_points) else None,
     )
 
 
 def channels(
-    wishes: Wishes, settings: Settings, discovery: Discovery, hooks: Hooks
+    options: BuildOptions, settings: Settings, discovery: Discovery, hooks: Hooks
 ) -> Iterator[tuple[str, Callable[[], Loaded]]]:
     """Each with a label. Their order settles clashes, so it does not follow the order of the builder's calls."""
-    for scan in wishes.plugins:
+    for scan in options.plugins:
         yield "code", partial(_from_code, scan)
     # A channel's module is imported only if it is used, to keep start-up quick.
-    for path in sorted({*wishes.directories, *([Path(FILE).absolute()] if settings.mcp else ())}):
+    for path in sorted({*options.directories, *([Path(FILE).absolute()] if settings.mcp else ())}):
         yield f"folder {path}", partial(_from_folder, path, discovery, hooks)
-    for name in sorted(set(wishes.packages)):
+    for name in sorted(set(options.packages)):
         from regnexe_core.loading.packages import scan_package
 
         yield f"package {name!r}", partial(scan_package, name, discovery)
-    if wishes.entry_points or wishes.all_entry_points:
+    if options.entry_points or options.all_entry_points:
         from regnexe_core.loading.entry_points import load_entry_points
 
-        names, everything = wishes.entry_points, wishes.all_entry_points
+        names, everything = options.entry_points, options.all_entry_points
         yield "entry points", partial(load_entry_points, names, discovery, everything=everything)
 
 

@@ -37,10 +37,10 @@ class Diagnosis:
 
 def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
     """Imports every plugin, and constructs none."""
-    wishes, settings, loaded, marketplace = builder._wishes, load_settings(), Loaded(), SimpleMarketplace()
-    discovery = discovery_of(wishes, settings, cached=False)
-    hooks = Hooks(wishes.hooks, discovery.admits)
-    configs, models = Configs(wishes.configs, settings.plugins), models_of(wishes, settings, hooks)
+    options, settings, loaded, marketplace = builder._options, load_settings(), Loaded(), SimpleMarketplace()
+    discovery = discovery_of(options, settings, cached=False)
+    hooks = Hooks(options.hooks, discovery.admits)
+    configs, models = Configs(options.configs, settings.plugins), models_of(options, settings, hooks)
 
     @contextmanager
     def noting(source: str) -> Iterator[None]:
@@ -49,7 +49,7 @@ def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
         except RegnexeError as error:
             loaded.problems.append(Problem(source, str(error)))
 
-    for source, load in channels(wishes, settings, discovery, hooks):
+    for source, load in channels(options, settings, discovery, hooks):
         with noting(source):
             loaded.add(load())
     plugins = [*loaded.named, *loaded.discovered]
@@ -58,17 +58,17 @@ def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
         with noting(f"plugin {plugin.plugin_id!r}"):
             check_set_up(plugin, configs, models)
     with noting("settings"):
-        check_mentions(marketplace, loaded, configs, Rules(settings.interrupt_on | wishes.rules))
+        check_mentions(marketplace, loaded, configs, Rules(settings.interrupt_on | options.rules))
     with noting("settings"):
-        limits_of(wishes, settings)
+        limits_of(options, settings)
     with noting("settings"):
-        engine_of(wishes, settings, hooks)
+        engine_of(options, settings, hooks)
     with noting("pinned"):
-        pinned_of(wishes, settings, marketplace, loaded)
+        pinned_of(options, settings, marketplace, loaded)
     with noting("settings"):
-        choose("ranker", wishes.search or settings.search or "words", RANKERS, hooks)
+        choose("ranker", options.search or settings.search or "words", RANKERS, hooks)
     with noting("settings"):
-        if isinstance(store := wishes.store or settings.store, str):
+        if isinstance(store := options.store or settings.store, str):
             choose("store", store, STORES, hooks)
     with noting("settings"):
         if settings.model:

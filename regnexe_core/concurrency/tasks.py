@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 
-async def to_the_end(write: Coroutine[Any, Any, object]) -> None:
+async def finish_despite_cancel(write: Coroutine[Any, Any, object]) -> None:
     """Put off cancellation until a write has ended."""
     task = asyncio.create_task(write)
     cancelled = None

@@ -20,7 +20,7 @@ RuleCheck = Callable[[Iterable[str], Sequence[str]], list[str]]
 """Takes the known ids and the plugins that have yet to connect, and returns a message for each rule with no target."""
 
 
-class Connections:
+class ToolSources:
     """Keeps the marketplace's view of each such plugin equal to what the plugin lists."""
 
     def __init__(

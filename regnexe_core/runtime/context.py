@@ -9,7 +9,7 @@ from regnexe_core.journal.state import Run
 from regnexe_core.journal.store import Store
 from regnexe_core.marketplace.lifecycle import Activation
 from regnexe_core.marketplace.protocol import Marketplace
-from regnexe_core.marketplace.tool_sources import Connections
+from regnexe_core.marketplace.tool_sources import ToolSources
 from regnexe_core.models.model import Model
 from regnexe_core.runtime.active_runs import Drivers, Followers
 from regnexe_core.runtime.approvals import Rules
@@ -25,7 +25,7 @@ from regnexe_core.runtime.structured_output import Output
 class Host:
     marketplace: Marketplace
     activation: Activation
-    connections: Connections
+    connections: ToolSources
     store: Store
     engine: Engine | None
     model: Callable[[Model | str | None], Model]

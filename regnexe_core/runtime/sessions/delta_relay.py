@@ -61,7 +61,7 @@ def unpacked(key: SessionKey, message: str) -> Iterator[tuple[int, Event]]:
         )
 
 
-class Mender:
+class DeltaReconciler:
     """Makes a reply's deltas add up to its recorded text, whichever of them arrived."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from regnexe_core.concurrency.tasks import to_the_end
+from regnexe_core.concurrency.tasks import finish_despite_cancel
 from regnexe_core.errors import RegnexeError, SessionError
 from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.records import GoalSet, Record, RunFinished, RunResumed, Turn
@@ -24,8 +24,8 @@ from regnexe_core.runtime.loop import run_loop
 from regnexe_core.runtime.middleware import listeners_among
 from regnexe_core.runtime.result import AgentResult, result_of
 from regnexe_core.runtime.sessions.decisions import record_decisions
-from regnexe_core.runtime.sessions.engine_client import attend
-from regnexe_core.runtime.sessions.lease import keep_up, lease
+from regnexe_core.runtime.sessions.engine_client import wait_for_engine
+from regnexe_core.runtime.sessions.lease import lease, watch_journal
 from regnexe_core.runtime.sessions.operations import cancellation, check_free_for_goal
 from regnexe_core.runtime.sessions.recall import recall
 from regnexe_core.runtime.sessions.terms import terms_of
@@ -135,7 +135,7 @@ class Driver:
 
         await stop_uninstalled(self._host)
         self._journal.on_read = lambda _: self._wake.set()
-        watcher = asyncio.create_task(keep_up(self._journal))
+        watcher = asyncio.create_task(watch_journal(self._journal))
         try:
             await run_loop(plan, partial(steps.perform, claim=claim), self._wake)
         finally:
@@ -145,7 +145,7 @@ class Driver:
     async def _through_engine(self, root: Run) -> None:
         if self._host.engine and root.status is None:
             async with self._recording_cancellation(None):
-                await attend(self._host, self._host.engine, self._journal, root, self._emitter, self._wake)
+                await wait_for_engine(self._host, self._host.engine, self._journal, root, self._emitter, self._wake)
             if root.status is None:
                 self._check_not_suspended()
 
@@ -159,7 +159,7 @@ class Driver:
         try:
             yield
         except asyncio.CancelledError:
-            await to_the_end(record())
+            await finish_despite_cancel(record())
             raise
 
     def _suspend(self) -> None:

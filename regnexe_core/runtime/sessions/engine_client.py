@@ -12,7 +12,7 @@ from regnexe_core.runtime.events import Emitter, position_of
 from regnexe_core.runtime.sessions.follow import follow
 
 
-async def attend(
+async def wait_for_engine(
     host: Host, engine: Engine, journal: Journal, root: Run, emitter: Emitter, leave: asyncio.Event
 ) -> None:
     """Tell listeners what the workers do, until the run has a status or `leave` is set."""

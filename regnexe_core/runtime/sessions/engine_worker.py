@@ -5,7 +5,7 @@ import logging
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from regnexe_core.concurrency.tasks import to_the_end
+from regnexe_core.concurrency.tasks import finish_despite_cancel
 from regnexe_core.errors import ModelSetupError, PluginError
 from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.records import RunFinished
@@ -15,7 +15,7 @@ from regnexe_core.runtime.context import Host
 from regnexe_core.runtime.engine import Broadcasting
 from regnexe_core.runtime.events import Emitter
 from regnexe_core.runtime.sessions.delta_relay import Publisher
-from regnexe_core.runtime.sessions.lease import POLL_SECONDS, keep_up
+from regnexe_core.runtime.sessions.lease import POLL_SECONDS, watch_journal
 from regnexe_core.runtime.sessions.terms import missing_plugins, under
 from regnexe_core.runtime.steps.runner import Steps
 
@@ -56,11 +56,11 @@ class Worker:
             if (root := session.journal.state.root) and root.status is None:
                 await self._until_the_run_ends(session, root, step, claim)
         finally:
-            await to_the_end(store.release(claim))
+            await finish_despite_cancel(store.release(claim))
 
     async def _until_the_run_ends(self, session: _Open, root: Run, step: str, claim: Claim) -> None:
         work = asyncio.create_task(self._take(session, root, step, claim))
-        ended = asyncio.create_task(keep_up(session.journal, until=lambda: root.status is not None))
+        ended = asyncio.create_task(watch_journal(session.journal, until=lambda: root.status is not None))
         try:
             done, _ = await asyncio.wait([work, ended], return_when=asyncio.FIRST_COMPLETED)
             for each in done:
@@ -68,7 +68,7 @@ class Worker:
         finally:
             work.cancel()
             ended.cancel()
-            await to_the_end(asyncio.wait([work]))
+            await finish_despite_cancel(asyncio.wait([work]))
 
     async def _take(self, session: _Open, root: Run, step: str, claim: Claim) -> None:
         try:

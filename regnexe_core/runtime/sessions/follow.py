@@ -11,12 +11,12 @@ from regnexe_core.runtime.active_runs import Follower
 from regnexe_core.runtime.context import Host
 from regnexe_core.runtime.engine import Broadcasting
 from regnexe_core.runtime.events import Event, events_of, position_of
-from regnexe_core.runtime.sessions.delta_relay import Mender, unpacked
+from regnexe_core.runtime.sessions.delta_relay import DeltaReconciler, unpacked
 
 
 async def follow(host: Host, key: SessionKey, after: int) -> AsyncGenerator[Event, None]:
     """Recorded events from any process, with the deltas that reach this one between them. It never ends."""
-    mender = Mender() if host.engine else None
+    mender = DeltaReconciler() if host.engine else None
     loop, journal, wake = asyncio.get_running_loop(), Journal(host.store, key), asyncio.Event()
     recorded: deque[Event] = deque()
     live: deque[tuple[int, Event]] = deque()

@@ -50,7 +50,7 @@ async def release(journal: Journal, claim: Claim) -> None:
     await journal.store.release(claim, expendable=finished and not journal.state.roots[0].goal.record.named)
 
 
-async def keep_up(journal: Journal, until: Callable[[], bool] = lambda: False) -> None:
+async def watch_journal(journal: Journal, until: Callable[[], bool] = lambda: False) -> None:
     """Fold decisions and cancellations from elsewhere as they come."""
     while not until():
         await asyncio.sleep(POLL_SECONDS)

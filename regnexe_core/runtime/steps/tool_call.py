@@ -7,7 +7,7 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from regnexe_core.concurrency.tasks import to_the_end
+from regnexe_core.concurrency.tasks import finish_despite_cancel
 from regnexe_core.errors import OutcomeUnknown, SessionError, StoreError, ToolError, did_you_mean
 from regnexe_core.journal.records import CallFinished, CallStarted, Record
 from regnexe_core.journal.state import Call
@@ -42,7 +42,7 @@ async def make_call(work: Work, call: Call) -> None:
         still_open = call in call.run.calls and not (call.result or call.waits or call.delegated)
         return [record] if record and wanted and still_open else []
 
-    await to_the_end(work.journal.write(decide, work.claim))
+    await finish_despite_cancel(work.journal.write(decide, work.claim))
 
 
 async def _outcome(work: Work, call: Call) -> Record | None:
