@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from regnexe_core import RegnexeAgent, Session, SessionError
 from regnexe_core.agent.assemble import assemble
-from regnexe_core.agent.build_options import Wishes
+from regnexe_core.agent.build_options import BuildOptions
 from regnexe_core.agent.settings import Settings, load_settings
 from regnexe_core.cli import output
 from regnexe_core.cli.options import SessionOptions
@@ -16,7 +16,7 @@ def bare_agent(options: SessionOptions) -> RegnexeAgent:
     """Made without the builder, which would refuse settings that name plugins while none is loaded."""
     output.reserve_stdout()
     settings = load_settings()
-    return assemble(Wishes(store=options.store_url()), Settings(allow=settings.allow, deny=settings.deny))
+    return assemble(BuildOptions(store=options.store_url()), Settings(allow=settings.allow, deny=settings.deny))
 
 
 def matching(agent: RegnexeAgent, options: SessionOptions) -> Iterator[tuple[Session, float]]:
