@@ -1,10 +1,13 @@
 """What an agent needs from a marketplace."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from regnexe_core.plugins.descriptors import CapabilityDescriptor
+from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor
+
+ChangeCheck = Callable[[Sequence[PluginDescriptor]], None]
+"""Takes the plugins that are about to be installed or to replace others. Raises `PluginError` to refuse them."""
 
 
 @dataclass(frozen=True)
@@ -49,3 +52,11 @@ class Marketplace(Protocol):
 
     def search(self, query: str, *, limit: int = 10, tags: Iterable[str] | None = None) -> list[CapabilityDescriptor]:
         """The best matches for any text, best first, among those that have all of `tags`."""
+
+
+@runtime_checkable
+class ChecksChanges(Protocol):
+    """Optional for a marketplace: it lets an agent refuse a plugin that would break one of the agent's rules."""
+
+    def add_check(self, check: ChangeCheck) -> Callable[[], None]:
+        """Call `check` before each install or replacement takes effect. Return a function that removes the check."""

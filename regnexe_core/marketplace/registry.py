@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from regnexe_core.errors import PluginError, did_you_mean
-from regnexe_core.marketplace.protocol import Problem
+from regnexe_core.marketplace.protocol import ChangeCheck, Problem
 from regnexe_core.marketplace.references import (
     Names,
     borrowed_ids,
@@ -34,6 +34,8 @@ class SimpleMarketplace:
         """The plugins that connect, as they were installed."""
         self._sources_off: set[str] = set()
         self._enabled: list[CapabilityDescriptor] | None = None
+        self._checks: dict[object, ChangeCheck] = {}
+        self._renamed: dict[str, str] = {}
         self._lock = threading.RLock()
         self._make_ranker = ranker
         self._index: Index | None = None
@@ -49,6 +51,9 @@ class SimpleMarketplace:
         added = {each.capability_id: each for plugin in descriptors for each in plugin.capabilities}
         with self._lock:
             self._check(descriptors, added)
+            for check in list(self._checks.values()):
+                check(descriptors)
+            self._renamed.update({alias: id for id, each in added.items() for alias in each.aliases})
             for plugin in descriptors:
                 self._names.add(plugin)
                 if plugin.connects:
@@ -70,6 +75,16 @@ class SimpleMarketplace:
             mistakes.append(cycle_message(cycle, catalogue))
         if mistakes:
             raise PluginError("\n".join(mistakes))
+
+    def add_check(self, check: ChangeCheck) -> Callable[[], None]:
+        """Call `check` before each install or replacement takes effect. Return a function that removes the check."""
+        key = object()
+        self._checks[key] = check
+
+        def remove() -> None:
+            self._checks.pop(key, None)
+
+        return remove
 
     def install_skill_agent(self, capability_id: str, config: Mapping[str, Any]) -> None:
         self.install(describe_agent("skill", capability_id, config, caller_place()))
@@ -157,7 +172,7 @@ class SimpleMarketplace:
 
     def resolve(self, capability_id: str) -> CapabilityDescriptor:
         with self._lock:
-            if capability := self._get(capability_id):
+            if capability := self._get(capability_id) or self._get(self._renamed.get(capability_id, "")):
                 return capability
             if capability_id in self._disabled:
                 raise PluginError(f"the capability {capability_id!r} is disabled.")

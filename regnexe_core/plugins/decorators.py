@@ -57,6 +57,7 @@ def plugin(
     tags: Sequence[str] = (),
     instructions: str = "",
     config: type[BaseModel] | None = None,
+    requires: Sequence[str] = (),
 ) -> Callable[[Class], Class]:
     """Make a class a plugin: a bundle of tools, skills and sub-agents whose ids start with `id`.
 
@@ -78,6 +79,8 @@ def agent_tool(
     idempotent: bool = False,
     requires_approval: Gate = False,
     timeout: float | None = None,
+    aliases: Sequence[str] = (),
+    examples: Sequence[str] = (),
 ) -> Callable[[Function], Function]: ...
 def agent_tool(description: Any = None, **options: Any) -> Any:
     """Make a method a tool: public in a plugin, private in a sub-agent. The description defaults to the docstring.
@@ -101,11 +104,13 @@ def agent_skill(
     allowed_tools: Sequence[str] = (),
     tags: Sequence[str] = (),
     context: Literal["fork", "inline"] = "fork",
+    aliases: Sequence[str] = (),
+    examples: Sequence[str] = (),
     **mistaken: Never,
 ) -> Callable[[Class], Class]:
     """Make a class a skill: a prompt that runs on its caller's model, with the public tools that it borrows."""
     options = {"description": description, "system_prompt": system_prompt, "allowed_tools": allowed_tools, "tags": tags}
-    return _marker("skill", id=id, context=context, **options, **mistaken)
+    return _marker("skill", id=id, context=context, aliases=aliases, examples=examples, **options, **mistaken)
 
 
 def agent_subagent(
@@ -117,6 +122,9 @@ def agent_subagent(
     tools: Sequence[Tool | Callable[..., Any]] = (),
     allowed_tools: Sequence[str] = (),
     tags: Sequence[str] = (),
+    output_type: Any = None,
+    aliases: Sequence[str] = (),
+    examples: Sequence[str] = (),
 ) -> Callable[[Class], Class]:
     """Make a class a sub-agent. Its tool methods and `tools` are private to it; it may also borrow public ones.
 

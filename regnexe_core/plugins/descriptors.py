@@ -1,12 +1,13 @@
 """Plugins and capabilities as data. The code behind them is bound on first use."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import InitVar, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
+from regnexe_core.plugins.requirements import HOST, Requirement
 from regnexe_core.plugins.schema.arguments import Parameters
 
 if TYPE_CHECKING:
@@ -52,11 +53,37 @@ class CapabilityDescriptor:
     """False for a skill that only a person starts."""
     extras: dict[str, Any] = field(default_factory=dict, hash=False, repr=False)
     """What a file said that means nothing to the loop, as JSON values."""
+    aliases: tuple[str, ...] = ()
+    """The full ids that this capability had in earlier versions of its plugin."""
+    examples: tuple[str, ...] = field(default=(), repr=False)
+    """Requests that it serves. They count in search, and never reach a model."""
+    dependencies: tuple[str, ...] = ()
+    """The names of the types of a tool's `Injected` parameters."""
+    disallowed_tools: tuple[str, ...] = ()
+    """Ids or globs that a skill or a sub-agent may not use, whatever it borrows."""
+    output_schema: dict[str, Any] | None = field(default=None, hash=False, repr=False)
+    """The JSON Schema of a sub-agent's answer, or of a tool's result where its return type gives one."""
     source: str = field(default="", compare=False)
+    """Where it was written, for error messages."""
+    # The link to the plugin is an InitVar and not a field. That way `dataclasses.replace` carries it over to a copy,
+    # while `asdict`, `repr` and comparisons see plain data and none of the plugin's private tools.
+    _plugin: InitVar[Any] = None
+
+    def __post_init__(self, _plugin: Any) -> None:
+        object.__setattr__(self, "_plugin", _plugin)
 
     def to_json(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return values | {"type": self.type.value, "tags": list(self.tags), "allowed_tools": list(self.allowed_tools)}
+        """Return the fields as a dict of JSON values."""
+        return _json_fields(self) | {"type": self.type.value}
+
+
+def _json_fields(descriptor: Any) -> dict[str, Any]:
+    values = {each.name: getattr(descriptor, each.name) for each in fields(descriptor) if each.name[0] != "_"}
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+def _with_tuples(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in data.items()}
 
 
 @dataclass(frozen=True)
@@ -66,7 +93,7 @@ class ToolCode:
     """A function, or the name of a method."""
     owner: type | None = None
     """The nested sub-agent that has the method, where the plugin itself does not."""
-    gate: Callable[[dict[str, Any], Any], bool] | None = None
+    gate: Callable[[dict[str, Any], Any], bool | Awaitable[bool]] | None = None
 
 
 @dataclass
@@ -76,6 +103,8 @@ class PluginCode:
     tools: dict[str, ToolCode] = field(default_factory=dict)
     models: dict[str, Any] = field(default_factory=dict)
     """By sub-agent: the models that were given as objects."""
+    output_types: dict[str, Any] = field(default_factory=dict)
+    """The `output_type` of each sub-agent that gave a Python type, by the sub-agent's id."""
     subject: Any = None
     """The plugin's class, or its instance if it came as one."""
     config: type[BaseModel] | None = None
@@ -93,6 +122,8 @@ class PluginDescriptor:
     description: str = ""
     tags: tuple[str, ...] = ()
     instructions: str = field(default="", repr=False)
+    requires: tuple[str, ...] = ()
+    """The plugins that it needs, each with the versions that will do, such as "crm>=1.2,<2"."""
     source: str = ""
     configurable: bool = False
     """Whether the agent constructs it from a `config` model."""
@@ -110,9 +141,8 @@ class PluginDescriptor:
         object.__setattr__(self, "private_tools", {id: self._adopt(own) for id, own in self.private_tools.items()})
 
     def _adopt(self, capabilities: tuple[CapabilityDescriptor, ...]) -> tuple[CapabilityDescriptor, ...]:
-        # The link is no field, so a capability stays plain data and shows nothing private. With it any marketplace
-        # that hands back the capabilities it was given can be run from.
-        adopted = tuple(replace(each) if "_plugin" in vars(each) else each for each in capabilities)
+        """Link capabilities to this plugin, so that an agent can run them whichever marketplace hands them back."""
+        adopted = tuple(replace(each) if vars(each)["_plugin"] else each for each in capabilities)
         for each in adopted:
             vars(each)["_plugin"] = self
         return adopted
@@ -125,37 +155,42 @@ class PluginDescriptor:
         return PluginBuilder()
 
     def to_json(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.name[0] != "_"} | {
-            "tags": list(self.tags),
+        """Return the fields as a dict of JSON values."""
+        return _json_fields(self) | {
             "capabilities": [each.to_json() for each in self.capabilities],
             "private_tools": {id: [each.to_json() for each in own] for id, own in self.private_tools.items()},
         }
 
 
 def _capability_from_json(data: Mapping[str, Any]) -> CapabilityDescriptor:
-    lists = {"tags": tuple(data["tags"]), "allowed_tools": tuple(data["allowed_tools"])}
-    return CapabilityDescriptor(**{**data, **lists, "type": CapabilityType(data["type"])})
+    return CapabilityDescriptor(**{**_with_tuples(data), "type": CapabilityType(data["type"])})
 
 
 def plugin_from_json(data: Mapping[str, Any], code: Callable[[], PluginCode]) -> PluginDescriptor:
     read = _capability_from_json
     parts = {
-        "tags": tuple(data["tags"]),
         "capabilities": tuple(map(read, data["capabilities"])),
         "private_tools": {id: tuple(map(read, own)) for id, own in data["private_tools"].items()},
     }
-    return PluginDescriptor(**{**data, **parts}, _code=code)
+    return PluginDescriptor(**{**_with_tuples(data), **parts}, _code=code)
 
 
 def plugin_of(capability: CapabilityDescriptor) -> PluginDescriptor:
     """The plugin that a capability belongs to."""
-    plugin: PluginDescriptor = vars(capability)["_plugin"]
+    plugin: PluginDescriptor | None = vars(capability)["_plugin"]
+    if plugin is None:  # A marketplace made this descriptor itself.
+        plugin = PluginDescriptor(plugin_id=capability.plugin_id, capabilities=(capability,))
     return plugin
 
 
 def code_of(plugin: PluginDescriptor) -> PluginCode:
     """This may import the plugin."""
     return plugin._code()
+
+
+def required_plugin_ids(plugin: PluginDescriptor) -> frozenset[str]:
+    """Return the ids of the plugins in a plugin's `requires`."""
+    return frozenset(Requirement.parse(each).plugin_id for each in plugin.requires) - {HOST}
 
 
 def all_ids(plugin: PluginDescriptor) -> list[str]:

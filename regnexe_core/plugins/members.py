@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from regnexe_core.errors import PluginError
@@ -11,7 +10,13 @@ from regnexe_core.plugins.decorators import Mark, mark_of
 from regnexe_core.plugins.langchain import from_langchain, is_langchain_tool
 from regnexe_core.plugins.option_checks import TOOL_OPTIONS
 from regnexe_core.plugins.schema.arguments import Parameters
-from regnexe_core.plugins.schema.signatures import read_docstring, schema_parameters, signature_parameters
+from regnexe_core.plugins.schema.signatures import (
+    read_docstring,
+    return_schema,
+    schema_parameters,
+    signature_parameters,
+    without_partials,
+)
 from regnexe_core.plugins.source_locations import function_place
 from regnexe_core.plugins.tools import Tool
 
@@ -39,10 +44,14 @@ class FoundTool:
             return "", schema_parameters(self.origin.parameters, self.origin.handler)
         if self.name == "<lambda>":
             raise PluginError("has no name. Use def, or tool(name=...)(lambda ...).")
-        description, described = read_docstring(_unwrapped(self.origin))
+        description, described = read_docstring(without_partials(self.origin)[0])
         return description, signature_parameters(
             self.origin, is_method=self.is_method, described=described, names=self.names
         )
+
+    def output_schema(self) -> dict[str, Any] | None:
+        """Return the schema of the tool's result, if its return type gives one."""
+        return None if isinstance(self.origin, Tool) else return_schema(self.origin, self.names)
 
 
 def found_tool(thing: Any) -> FoundTool | None:
@@ -54,14 +63,10 @@ def found_tool(thing: Any) -> FoundTool | None:
         return FoundTool(thing, repr(thing.name), thing.source, options, thing.handler)
     if isinstance(thing, type) or not callable(thing):
         return None
-    function = _unwrapped(thing)
+    function = without_partials(thing)[0]
     label = getattr(function, "__name__", type(function).__name__)
     mark = mark_of(thing) or mark_of(function) or Mark("tool", {}, function_place(function))
     return FoundTool(thing, label, mark.place, mark.options, thing, names=mark.names)
-
-
-def _unwrapped(function: Any) -> Any:
-    return function.func if isinstance(function, partial) else function
 
 
 def marked_members(cls: type) -> Iterator[FoundTool | tuple[type, Mark]]:

@@ -4,14 +4,21 @@ Each function raises `PluginError` with the rest of a sentence whose subject, th
 """
 
 import inspect
+import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from regnexe_core.errors import PluginError, did_you_mean
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 
-TOOL_OPTIONS = ("description", "name", "tags", "read_only", "idempotent", "requires_approval", "timeout")
-SKILL_OPTIONS = ("id", "name", "description", "system_prompt", "tools", "allowed_tools", "tags", "context", "model")
-SUB_AGENT_OPTIONS = tuple(name for name in SKILL_OPTIONS if name != "context")
+from regnexe_core.errors import PluginError, did_you_mean
+from regnexe_core.plugins.requirements import Requirement
+from regnexe_core.plugins.schema.json_schema import Json, schema_checker, schema_of
+
+_COMMON_OPTIONS = ("description", "name", "tags", "aliases", "examples")
+_AGENT_OPTIONS = ("id", *_COMMON_OPTIONS, "system_prompt", "tools", "allowed_tools", "model")
+TOOL_OPTIONS = (*_COMMON_OPTIONS, "read_only", "idempotent", "requires_approval", "timeout")
+SKILL_OPTIONS = (*_AGENT_OPTIONS, "context", "folder")
+SUB_AGENT_OPTIONS = (*_AGENT_OPTIONS, "output_type")
 OWN_TOOLS_ELSEWHERE = (
     "A skill only borrows public tools by id. To own tools, make it a sub-agent (@agent_subagent); "
     "to group tools with a guide, make it a plugin with `instructions`."
@@ -48,6 +55,48 @@ def tags(options: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(map(str, items(options, "tags")))
 
 
+def strings(options: Mapping[str, Any], name: str) -> tuple[str, ...]:
+    """Return an option that is a list of strings, without its repeats."""
+    values = items(options, name)
+    for value in values:
+        if not isinstance(value, str) or not value.strip():
+            raise PluginError(f"has {value!r} among its {name}. Give strings that are not empty.")
+    return tuple(dict.fromkeys(value.strip() for value in values))
+
+
+def aliases(options: Mapping[str, Any], prefix: str) -> tuple[str, ...]:
+    """Return the former ids of a capability in full. `prefix` is what its id has before its name."""
+    return tuple(dict.fromkeys(prefix + name.removeprefix(prefix) for name in strings(options, "aliases")))
+
+
+def requires(options: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the requirements of a plugin as they were written."""
+    entries = strings(options, "requires")
+    for entry in entries:
+        Requirement.parse(entry)
+    return entries
+
+
+def output_schema(options: Mapping[str, Any]) -> Json | None:
+    """Return the JSON Schema of a sub-agent's `output_type`, which is a type or already a schema."""
+    output_type = options.get("output_type")
+    if output_type is None or output_type is str:
+        return None
+    if isinstance(output_type, str):
+        raise PluginError(f"has output_type={output_type!r}. Give a type or a JSON Schema, not its name.")
+    try:
+        if not isinstance(output_type, Mapping):
+            return schema_of(TypeAdapter(output_type))
+        schema: Json = json.loads(json.dumps(dict(output_type)))
+        schema_checker(schema)
+    except (PydanticUserError, PydanticUndefinedAnnotation, TypeError, ValueError) as error:
+        raise PluginError(
+            f"has an output_type that gives no JSON Schema: {str(error).splitlines()[0]} "
+            "Give a pydantic model, a dataclass, a plain type or a valid schema."
+        ) from error
+    return schema
+
+
 def timeout(options: Mapping[str, Any]) -> float | None:
     value = options.get("timeout")
     if value is not None and not (isinstance(value, int | float) and value > 0):
@@ -55,18 +104,18 @@ def timeout(options: Mapping[str, Any]) -> float | None:
     return value
 
 
-def gate(options: Mapping[str, Any]) -> Callable[[dict[str, Any], Any], bool] | None:
+def gate(options: Mapping[str, Any]) -> Callable[[dict[str, Any], Any], Any] | None:
     """The predicate behind `requires_approval`, as a function of the arguments and the context."""
     rule = options.get("requires_approval") or False
     if isinstance(rule, bool):
         return None
-    if callable(rule) and not inspect.iscoroutinefunction(rule):
+    if callable(rule):
         if accepts(rule, 1):
             return lambda arguments, context: rule(arguments)
         if accepts(rule, 2):
             return lambda arguments, context: rule(arguments, context)
     raise PluginError(
-        f"has requires_approval={rule!r}. Give a bool, or a plain function of the dict of arguments, "
+        f"has requires_approval={rule!r}. Give a bool, or a function of the dict of arguments, "
         'such as lambda arguments: arguments["amount"] > 100.'
     )
 

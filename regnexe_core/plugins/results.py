@@ -1,26 +1,43 @@
-"""What a tool may return, and how it reads to a model."""
+"""What a tool may return, and how that becomes content for a model."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
+from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass
+from enum import Enum
+from io import IOBase
+from types import SimpleNamespace
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic import BaseModel
+from pydantic_core import to_json, to_jsonable_python
+
+from regnexe_core.errors import ToolError
+from regnexe_core.plugins.files import MAX_FILES, File
+
+MAX_RESULT_CHARACTERS = 50_000_000
+MAX_RESULT_VALUES = 2_000_000
+"""The most values, counted at every depth, that one result may hold. This is what ends an endless generator."""
+MAX_RESULT_DEPTH = 100
+_SHORTENED_OR_AN_ADDRESS = re.compile(r"\.\.\.|…| at 0x[0-9a-fA-F]+|^<.*>$")
 
 
 @dataclass(frozen=True)
 class ChildRun:
-    """A temporary agent with its caller's model, gates and limits."""
+    """A task for a temporary agent that has its caller's model, gates and limits. Return it inside `ChildRuns`."""
 
     task: str
     name: str = "child"
-    """Stands in the `path` of the child's events."""
+    """The name of this run in the `path` of its events."""
     system_prompt: str = ""
     tools: Sequence[str] | None = None
-    """Ids of public capabilities that the caller has. `None` means all of those."""
+    """The ids of the public capabilities that the child may use. `None` means all that the caller has."""
     without: Sequence[str] = ()
-    """Ids or globs to leave out of those."""
+    """Ids or globs to leave out of `tools`."""
     failure_prefix: str = ""
-    """An answer that starts with this counts as a failure."""
+    """An answer that starts with this text counts as a failure."""
+    files: Sequence[str] = ()
+    """The names of the caller's files that the child is given."""
 
 
 @dataclass(frozen=True)
@@ -29,14 +46,26 @@ class ChildRuns:
 
     runs: Sequence[ChildRun]
     in_order: bool = False
-    """One after another, each seeing the earlier results, up to the first that fails. Otherwise all at once."""
+    """Run them one after another, each seeing the earlier results, until one fails. By default all run at once."""
 
 
-def result_text(value: Any) -> str:
-    """A string as it is, and anything else as JSON."""
-    if isinstance(value, str):
-        return value
-    return to_json(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings").decode()
+@dataclass(frozen=True)
+class Question:
+    """Return this from a tool to ask the user. The run waits, and the answer becomes the result of the call."""
+
+    text: str
+    answer_type: Any = str
+    """A type or a JSON Schema that the answer must fit."""
+    _: KW_ONLY
+    resume_with: dict[str, Any] | None = None
+    """If given, the tool is called again once there is an answer, with `ctx.answer` and this as `ctx.resumed_with`.
+
+    It is saved with the session, so it must be JSON and should hold no secret.
+    """
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str) or not self.text.strip():
+            raise ToolError(f"A Question needs the text to ask, but it was given {self.text!r}.")
 
 
 @dataclass(frozen=True)
@@ -45,3 +74,185 @@ class DirectCall:
 
     capability_id: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Content:
+    """A tool's result as a model receives it."""
+
+    text: str
+    files: tuple[File, ...] = ()
+
+
+def to_content(value: Any, *, should_stop: Callable[[], bool] | None = None) -> Content:
+    """Turn the value that a tool returned into text and files, without shortening anything.
+
+    A string stays as it is, a list of strings and files becomes paragraphs and files, and anything else becomes
+    JSON in which each file is written as its name. Generators are read to their end, and `should_stop` is asked
+    before each of their items.
+
+    Raises `ToolError` if the value is over a limit, has no faithful form in JSON, or `should_stop` returned true.
+    """
+    if isinstance(value, Content):
+        value = [value.text, *value.files] if value.files else value.text
+    converter = _Converter(should_stop)
+    plain = converter.convert([value] if isinstance(value, File) else value)
+    if isinstance(value, str) and isinstance(plain, str):
+        text = plain
+    elif converter.files and isinstance(plain, list) and all(isinstance(each, str) for each in plain):
+        text = "\n\n".join(each for each in plain if each and not isinstance(each, _FileName))
+    else:
+        text = _json_text(plain)
+    return Content(text, tuple(converter.files))
+
+
+def result_text(value: Any) -> str:
+    """Return a string as it is, and anything else as JSON. Raises `ToolError` as `to_content` does."""
+    return value if isinstance(value, str) else _json_text(_Converter(None).convert(value))
+
+
+def _json_text(plain: Any) -> str:
+    return to_json(plain, inf_nan_mode="strings").decode()
+
+
+class _FileName(str):
+    """The name that stands for a file in a converted value."""
+
+
+class _Converter:
+    """Turns one value into plain JSON values, collects its files, and enforces the limits on size."""
+
+    def __init__(self, should_stop: Callable[[], bool] | None) -> None:
+        self.files: list[File] = []
+        self._should_stop = should_stop
+        self._characters = self._values = 0
+
+    def convert(self, value: Any, depth: int = 0) -> Any:
+        self._values += 1
+        if self._values > MAX_RESULT_VALUES:
+            raise _unusable(f"it holds more than {MAX_RESULT_VALUES:,} values")
+        if value is None or type(value) in (bool, int, float):
+            return value
+        if depth > MAX_RESULT_DEPTH:
+            raise _unusable(f"it contains itself, or is nested more than {MAX_RESULT_DEPTH} deep")
+        if isinstance(value, Enum):
+            return self.convert(value.value, depth + 1)
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, File):
+            return self._file(value)
+        if isinstance(value, Mapping):
+            return self._object(value, depth + 1)
+        if isinstance(value, IOBase):
+            raise _unusable("it is an open file. Return its text, or a File")
+        if isinstance(value, list | tuple | Set | deque | range | MappingView | Iterator):
+            return self._array(value, depth + 1)  # type: ignore[arg-type]
+        return self.convert(self._simplify(value, depth + 1), depth + 1)
+
+    def _array(self, items: Iterable[Any], depth: int) -> list[Any]:
+        converted = []
+        for item in items:
+            if self._should_stop and self._should_stop():
+                raise _unusable("reading it was stopped")
+            converted.append(self.convert(item, depth))
+        return converted
+
+    def _text(self, text: str) -> str:
+        self._characters += len(text)
+        if self._characters > MAX_RESULT_CHARACTERS:
+            raise _unusable(f"it is longer than {MAX_RESULT_CHARACTERS:,} characters")
+        # A lone surrogate, as in the name of a file that is not UTF-8, cannot be encoded. It becomes U+FFFD.
+        return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+    def _file(self, file: File) -> str:
+        if file not in self.files:
+            self.files.append(file)
+        if len(self.files) > MAX_FILES:
+            raise _unusable(f"it has more than {MAX_FILES} files")
+        return _FileName(file.name)
+
+    def _object(self, mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        converted: dict[str, Any] = {}
+        for key, item in mapping.items():
+            name = self.convert(key, depth)
+            if not isinstance(name, str):
+                name = ",".join(map(str, name)) if isinstance(name, list) else _json_text(name)
+            while name in converted:  # The keys 1 and "1" are both "1" in JSON, and neither value may be lost.
+                name += "_"
+            converted[name] = self.convert(item, depth)
+        return converted
+
+    def _simplify(self, value: Any, depth: int) -> Any:
+        """Return a simpler value that holds the same data as an object that is not a container or a scalar."""
+        if isinstance(value, Question | ChildRuns | ChildRun):
+            raise _unusable(f"it holds a {type(value).__name__}. Return a Question or ChildRuns as the whole result")
+        if is_dataclass(value) and not isinstance(value, type) and not hasattr(value, "__pydantic_serializer__"):
+            return {each.name: getattr(value, each.name) for each in fields(value)}
+        if isinstance(value, bytes | bytearray | memoryview):
+            return to_jsonable_python(bytes(value), bytes_mode="base64")
+        if not isinstance(value, BaseModel) and (data := _library_data(value)) is not value:
+            return data
+        try:
+            return to_jsonable_python(
+                value,
+                bytes_mode="base64",
+                context={"collect_file": self._file},
+                fallback=lambda inner: _own_text(inner) if inner is value else self.convert(inner, depth),
+            )
+        except ValueError as error:
+            raise _unusable(f"a {type(value).__name__} in it cannot be written as JSON: {error}") from error
+
+
+def _library_data(value: Any) -> Any:
+    """Return all the data of a table, an array or a row, or else `value` itself.
+
+    These types are recognised by their methods, so that their libraries are never imported here.
+    """
+    kind = type(value)
+    if kind.__name__ in ("NAType", "NaTType"):  # The missing values of pandas.
+        return None
+    if hasattr(kind, "iloc") and hasattr(kind, "to_dict"):
+        return _pandas_data(value)
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m") and hasattr(kind, "astype"):
+        return value.astype(str).tolist()  # NumPy's `tolist` would turn precise times into bare integers.
+    for method in ("to_dicts", "to_pylist", "tolist", "to_list", "_asdict", "to_dict"):
+        if hasattr(kind, method) and not isinstance(value, type):
+            return getattr(value, method)()
+    if hasattr(kind, "keys") and hasattr(kind, "__getitem__"):  # Such as sqlite3.Row.
+        return dict(value)
+    if isinstance(value, Sequence):
+        return list(value)
+    return value
+
+
+def _pandas_data(table: Any) -> Any:
+    """Return a DataFrame as a list of rows and a Series as a list or an object. An index with labels is kept."""
+    index = table.index
+    is_labelled = any(index.names) or index.dtype.kind not in "iu"
+    table = table.astype(object).where(table.notna(), None)
+    if table.ndim == 1:
+        is_numbered = not is_labelled and list(index) == list(range(len(index)))
+        return table.tolist() if is_numbered else table.to_dict() if index.is_unique else list(table.items())
+    if is_labelled:
+        table = table.reset_index(allow_duplicates=True)
+    return table.to_dict("records") if table.columns.is_unique else table.to_dict("split", index=False)
+
+
+def _own_text(value: Any) -> str:
+    """Return the text that an object gives for itself, unless that text leaves its data out."""
+    if isinstance(value, BaseException):
+        return f"{type(value).__name__}: {value}"
+    text = str(value)
+    # A `__str__` is written for readers. A `__repr__` is written for debugging, and often abbreviates.
+    if text != repr(value) or not _SHORTENED_OR_AN_ADDRESS.search(text):
+        return text
+    raise _unusable(
+        f"a value of the type {type(value).__qualname__} has no form in JSON. "
+        "Return text, plain data, a dataclass, a pydantic model or a File"
+    )
+
+
+def _unusable(reason: str) -> ToolError:
+    return ToolError(f"The tool ran, but its result cannot be used: {reason}.")

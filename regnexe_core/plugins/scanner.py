@@ -20,6 +20,7 @@ from regnexe_core.plugins.descriptors import (
 )
 from regnexe_core.plugins.members import FoundTool, found_tool, marked_members, unmarked_holders
 from regnexe_core.plugins.source_locations import caller_place
+from regnexe_core.plugins.tools import dependency_name
 
 
 def describe(thing: Any) -> PluginDescriptor:
@@ -127,6 +128,10 @@ class Scan:
                 idempotent=bool(options.get("idempotent")),
                 requires_approval=bool(options.get("requires_approval")),
                 timeout=read.timeout(options),
+                aliases=read.aliases(options, id.removesuffix(tool.name)),
+                examples=read.strings(options, "examples"),
+                dependencies=tuple(dict.fromkeys(map(dependency_name, parameters.dependencies.values()))),
+                output_schema=tool.output_schema(),
                 source=tool.place,
             )
             into.append(descriptor)
@@ -159,11 +164,16 @@ class Scan:
                 system_prompt=read.text(options, "system_prompt"),
                 allowed_tools=tuple(each for each in listed if isinstance(each, str)),
                 model=read.model_name(options),
+                aliases=read.aliases(options, "" if alone else f"{self.plugin_id}."),
+                examples=read.strings(options, "examples"),
+                output_schema=read.output_schema(options),
                 source=f"{cls.__qualname__}, {place}" if cls else place,
             )
             self.public.append(descriptor)
             if descriptor.model and not isinstance(options["model"], str):
                 self.code.models[id] = options["model"]
+            if descriptor.output_schema is not None and not isinstance(options["output_type"], Mapping):
+                self.code.output_types[id] = options["output_type"]
             private: list[CapabilityDescriptor] = []
             for tool in owned:
                 self.add_tool(tool, f"{id}.{tool.name}", private, owner=None if alone else cls)
@@ -208,6 +218,7 @@ class Scan:
                 version=str(options.get("version") or ""),
                 description=read.text(options, "description"),
                 tags=tags,
+                requires=read.requires(options),
                 instructions=inspect.cleandoc(read.text(options, "instructions")),
                 source=f"{label}, {self.place}" if label else self.place,
                 capabilities=tuple(_tagged(each, tags) for each in self.public),

@@ -1,18 +1,26 @@
-"""Tools built from data."""
+"""Tools built from data, and what the agent passes to a running tool."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Annotated, Any, NoReturn, Protocol, TypeAlias, TypeVar
 
+from regnexe_core.errors import PluginError, ToolError
 from regnexe_core.plugins.source_locations import caller_place
 
-Gate = bool | Callable[[dict[str, Any]], bool] | Callable[[dict[str, Any], Any], bool]
-"""Whether a call waits for approval: a bool, or a predicate on the arguments and, if it wants, the `ToolContext`."""
+T = TypeVar("T")
+Gate = (
+    bool | Callable[[dict[str, Any]], bool | Awaitable[bool]] | Callable[[dict[str, Any], Any], bool | Awaitable[bool]]
+)
+"""Whether a call waits for approval: a bool, or a function of the arguments and, optionally, the `ToolContext`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tool:
-    """A tool whose parameters are a JSON Schema. The handler, sync or async, takes the arguments as keywords."""
+    """A tool whose parameters are a JSON Schema. The handler, sync or async, takes the arguments as keywords.
+
+    The other fields mean what the options of `agent_tool` mean. A string parameter with `"format": "file-name"`
+    reaches the handler as a `File`.
+    """
 
     name: str
     description: str
@@ -23,6 +31,8 @@ class Tool:
     idempotent: bool = False
     requires_approval: Gate = False
     timeout: float | None = None
+    aliases: Sequence[str] = ()
+    examples: Sequence[str] = ()
     source: str = field(default_factory=caller_place, repr=False, compare=False)
     """Where the tool was written, for error messages."""
 
@@ -31,4 +41,72 @@ class ToolSource(Protocol):
     """The instance of a plugin whose tools are known only at run time. It may be a context manager."""
 
     async def list_tools(self) -> Sequence[Tool]:
-        """Asked before every step: return the very same list, at once, while nothing has changed."""
+        """Return the current tools.
+
+        This is called before every step, so return the same list object, without delay, while nothing has changed.
+        """
+
+
+def _ignore_progress(text: str) -> None:
+    pass
+
+
+def _refuse_call(capability_id: str, arguments: Mapping[str, Any] | None) -> NoReturn:
+    raise ToolError(f"Cannot call {capability_id!r}: this ToolContext was not made by an agent.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext:
+    """Facts about the current call. The agent fills a parameter of this type, and the model never sees it."""
+
+    app_id: str = "default"
+    user_id: str = "default"
+    session_id: str = ""
+    idempotency_key: str = ""
+    """The same on every attempt at one call. Pass it to services that drop repeated requests."""
+    plugin: Any = None
+    """The instance of the plugin, also in the tools of its nested sub-agents."""
+    progress: Callable[[str], None] = field(default=_ignore_progress, repr=False)
+    """Sends a line of text to listeners as a "tool_progress" event. It may be called from any thread."""
+    answer: Any = None
+    """The user's answer, when the tool is called again after it returned a `Question` with `resume_with`."""
+    resumed_with: dict[str, Any] | None = None
+    """The `resume_with` of that question. It is `None` on the first call."""
+    _call: Callable[[str, Mapping[str, Any] | None], Any] = field(default=_refuse_call, repr=False)
+    _acall: Callable[[str, Mapping[str, Any] | None], Awaitable[Any]] = field(default=_refuse_call, repr=False)
+
+    def call(self, capability_id: str, arguments: Mapping[str, Any] | None = None) -> Any:
+        """Call a public tool of this plugin, or of a plugin in its `requires`, as the same user. Return its value.
+
+        Raises `ToolError` if that tool fails, is out of reach, or would have to wait for approval.
+        """
+        return self._call(capability_id, arguments)
+
+    async def acall(self, capability_id: str, arguments: Mapping[str, Any] | None = None) -> Any:
+        """Do what `call` does, from an async tool."""
+        return await self._acall(capability_id, arguments)
+
+
+class InjectedMarker:
+    """The annotation that `Injected[T]` adds to `T`."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> NoReturn:
+        # The scanner takes injected parameters out before pydantic sees them, so this one is nested in another type.
+        raise PluginError(
+            f"has Injected[{getattr(source, '__name__', source)}] inside another type, where a model could fill it. "
+            "Make it a parameter of the tool itself."
+        )
+
+
+Injected: TypeAlias = Annotated[T, InjectedMarker]
+"""Marks a parameter that the agent fills from the factory given to `with_dependency`. The model never sees it.
+
+To a type checker, `Injected[Crm]` is `Crm`.
+"""
+
+
+def dependency_name(kind: Any) -> str:
+    """Return the name under which descriptors list a dependency's type, so that it can be checked without an import."""
+    is_named = isinstance(kind, type) or hasattr(kind, "__supertype__")  # A class or a NewType.
+    return f"{kind.__module__}.{kind.__qualname__}" if is_named else repr(kind)

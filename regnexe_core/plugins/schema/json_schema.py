@@ -1,12 +1,15 @@
-"""JSON Schemas in the form that every vendor accepts."""
+"""Writes JSON Schemas in the form that every vendor accepts, and checks values against them."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from itertools import count
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 Json = dict[str, Any]
+MAX_INLINED_SCHEMAS = 20_000
+_MAX_VALUE_DEPTH = 100
 _DEFS = "#/$defs/"
 _NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "$defs"}
 _DATA = {"default", "const", "enum", "examples"}
@@ -22,24 +25,31 @@ class _Generator(GenerateJsonSchema):
         return False
 
 
-def schema_of(adapter: TypeAdapter[Any]) -> Json:
-    return inline_references(_rewrite(adapter.json_schema(schema_generator=_Generator), _plain))
+def schema_of(adapter: TypeAdapter[Any], mode: Literal["validation", "serialization"] = "validation") -> Json:
+    """Return the schema of a type, with its fields in the order they were written and its references inlined."""
+    return inline_references(_rewrite(adapter.json_schema(schema_generator=_Generator, mode=mode), _plain))
 
 
 def _plain(node: Json) -> Json:
-    """Titles only cost tokens, a discriminator points into `$defs`, and some vendors know `enum` but not `const`."""
+    """Drop titles, which only cost tokens, and discriminators, which point into `$defs`. Write `const` as `enum`."""
     plain = {key: value for key, value in node.items() if key not in ("title", "discriminator", "const")}
     return plain | {"enum": [node["const"]]} if "const" in node else plain
 
 
 def inline_references(schema: Json) -> Json:
-    """Replace each `$ref` by what it names, and keep `$defs` only for those that name themselves in the end."""
+    """Replace each `$ref` by its definition. Only recursive definitions stay in `$defs`.
+
+    Raises `ValueError` if the result would be huge, as when each of many definitions uses the next one twice.
+    """
     definitions = schema.get("$defs")
     if not definitions:
         return schema
     recursive = {name for name in definitions if name in _reachable(definitions[name], definitions)}
+    visited = count()
 
     def inline(node: Json, keep: set[str] = recursive) -> Json:
+        if next(visited) > MAX_INLINED_SCHEMAS:
+            raise ValueError(f"its references expand to more than {MAX_INLINED_SCHEMAS:,} schemas")
         name = _referenced(node)
         if name in keep or not isinstance(definitions.get(name), dict):
             return node
@@ -71,7 +81,7 @@ def _reachable(schema: Json, definitions: Json) -> set[str]:
 
 
 def _rewrite(schema: Any, change: Callable[[Json], Json]) -> Any:
-    """A copy with `change` applied to each schema in it, innermost first. Names and default values are no schemas."""
+    """Return a copy with `change` applied to each schema in it, innermost first, but not to data such as defaults."""
     if isinstance(schema, list):
         return [_rewrite(item, change) for item in schema]
     if not isinstance(schema, dict):
@@ -85,21 +95,65 @@ def _rewrite(schema: Any, change: Callable[[Json], Json]) -> Any:
     return change(node)
 
 
-def admits_string(schema: Any, root: Mapping[str, Any]) -> bool:
-    """False only where it is certain that no string fits."""
-    if not isinstance(schema, dict):
-        return True
-    schema = root.get("$defs", {}).get(_referenced(schema), schema)
-    if "type" in schema:
-        return "string" in schema["type"]
-    if "enum" in schema:
-        return any(isinstance(value, str) for value in schema["enum"])
-    branches = schema.get("anyOf") or schema.get("oneOf")
-    return any(admits_string(branch, root) for branch in branches) if branches else True
+def alternatives(schema: Any, root: Mapping[str, Any]) -> list[Json]:
+    """Return a schema together with all that it refers to or combines through `anyOf`, `oneOf` and `allOf`."""
+    found: list[Json] = []
+    waiting = [schema]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, dict) and not any(node is each for each in found):
+            found.append(node)
+            waiting += [*node.get("anyOf", ()), *node.get("oneOf", ()), *node.get("allOf", ())]
+            waiting.append(root.get("$defs", {}).get(_referenced(node)))
+    return found
+
+
+def admits(kind: Literal["string", "null"], schema: Any, root: Mapping[str, Any]) -> bool:
+    """Return whether a value of this JSON type may fit the schema. The answer is false only where that is certain."""
+    for node in alternatives(schema, root) or [{}]:
+        if "type" in node:
+            fits = kind in node["type"]
+        elif "enum" in node:
+            fits = any(isinstance(value, str) if kind == "string" else value is None for value in node["enum"])
+        else:  # A node that only leads to others is judged by those.
+            fits = len(alternatives(node, root)) <= 1
+        if fits:
+            return True
+    return False
+
+
+def map_values(value: Any, root: Json, change: Callable[[Any, list[Json]], Any]) -> Any:
+    """Return a copy of a JSON value with `change` applied at every depth that the schema `root` describes.
+
+    `change` takes a part of the value and the schemas that may apply to that part.
+    """
+
+    def visit(part: Any, declared: list[Any], depth: int) -> Any:
+        schemas = [each for schema in declared for each in alternatives(schema, root)]
+        if not schemas or depth > _MAX_VALUE_DEPTH:
+            return part
+        schemas = list({id(each): each for each in schemas}.values())
+        part = change(part, schemas)
+        if isinstance(part, dict):
+            return {key: visit(item, [_of_key(each, key) for each in schemas], depth + 1) for key, item in part.items()}
+        if isinstance(part, list):
+            return [visit(item, [_of_item(each, at) for each in schemas], depth + 1) for at, item in enumerate(part)]
+        return part
+
+    return visit(value, [root], 0)
+
+
+def _of_key(schema: Json, key: str) -> Any:
+    return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
+
+
+def _of_item(schema: Json, position: int) -> Any:
+    first = schema.get("prefixItems", ())
+    return first[position] if position < len(first) else schema.get("items")
 
 
 def schema_checker(schema: Json) -> Callable[[Any], list[str]]:
-    """A function that lists what is wrong with a value. Raises `ValueError` if the schema itself is wrong."""
+    """Return a function that lists what is wrong with a value. Raises `ValueError` if the schema itself is wrong."""
     import jsonschema_rs
 
     def refuse(uri: str) -> Any:
@@ -115,4 +169,5 @@ def schema_checker(schema: Json) -> Callable[[Any], list[str]]:
 
 
 def fault_at(path: Any, message: str) -> str:
+    """Return a message with the path of the faulty value before it, such as "items.0.price: ..."."""
     return f"{'.'.join(map(str, path))}: {message}" if path else message

@@ -1,13 +1,14 @@
-"""Reads a function's signature and docstring into a schema and a validator."""
+"""Reads a function's signature and docstring into a JSON Schema and a validator."""
 
 import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from functools import lru_cache
+from dataclasses import dataclass, field, is_dataclass, replace
+from functools import lru_cache, partial
 from inspect import Parameter
-from types import SimpleNamespace, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from types import NoneType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from pydantic import (
     BaseModel,
@@ -20,14 +21,18 @@ from pydantic import (
 )
 
 from regnexe_core.errors import PluginError
-from regnexe_core.plugins.context import ToolContext
-from regnexe_core.plugins.schema.arguments import Parameters, schema_converter
+from regnexe_core.plugins.files import FILE_FORMAT, File
+from regnexe_core.plugins.schema.arguments import Converter, Parameters, schema_converter
 from regnexe_core.plugins.schema.json_schema import Json, inline_references, schema_of
-from regnexe_core.plugins.schema.shapes import Shape, shape_of
+from regnexe_core.plugins.tools import Injected, InjectedMarker, ToolContext
+
+_NO_SCHEMA = (PydanticUserError, PydanticUndefinedAnnotation)
+_SCALARS = (str, int, float, bool, NoneType)
+_GENERICS = (list, dict, tuple, set, Union, UnionType)
 
 
 def read_docstring(function: Any) -> tuple[str, dict[str, str]]:
-    """The description of a function, and of each parameter. Google, NumPy and Sphinx styles are read."""
+    """Return the description of a function and of each parameter. Google, NumPy and Sphinx styles are read."""
     text = inspect.getdoc(function) or ""
     if "\n" not in text:
         return text, {}
@@ -38,61 +43,128 @@ def read_docstring(function: Any) -> tuple[str, dict[str, str]]:
     return (parsed.description or "").strip(), described
 
 
+def without_partials(function: Any) -> tuple[Any, tuple[str, ...]]:
+    """Return the function inside any `functools.partial`, and the keywords that are bound on the way to it."""
+    bound: list[str] = []
+    while isinstance(inner := inspect.unwrap(function, stop=lambda each: isinstance(each, partial)), partial):
+        bound += inner.keywords
+        function = inner.func
+    return function, tuple(bound)
+
+
 def signature_parameters(
     function: Callable[..., Any], *, is_method: bool, described: Mapping[str, str], names: Mapping[str, Any]
 ) -> Parameters:
-    """Raises `PluginError` with the rest of a sentence that starts with the tool's name."""
+    """Return the parameters of a function or a method. `names` are local names that its annotations may use.
+
+    Raises `PluginError` with the rest of a sentence that starts with the tool's name.
+    """
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise PluginError("is a generator. Return one value, and report on the way with ToolContext.progress.")
     parameters = list(inspect.signature(function).parameters.values())
     if is_method and not (parameters and parameters[0].name.strip("_") in ("self", "cls", "this", "")):
         raise PluginError("is a method without `self`. Add it, or make this a @staticmethod.")
-    parameters = [each.replace(annotation=_resolve(each, function, names)) for each in parameters[is_method:]]
+    fixed = without_partials(function)[1]
+    parameters = [
+        each.replace(annotation=_type_of(each, function, names))
+        for each in parameters[is_method:]
+        if each.name not in fixed
+    ]
     if starred := [each.name for each in parameters if each.kind is Parameter.VAR_POSITIONAL]:
         raise PluginError(f"takes *{starred[0]}, but a model passes arguments by name. Take a list.")
 
-    injected = tuple(each.name for each in parameters if _is_context(each.annotation))
-    positional = tuple(each.name for each in parameters if each.kind is Parameter.POSITIONAL_ONLY)
-    visible = [each for each in parameters if each.name not in injected]
+    contexts, dependencies = _filled_by_agent(parameters)
+    visible = [each for each in parameters if each.name not in contexts and each.name not in dependencies]
+    object_name = visible[0].name if len(visible) == 1 and _is_parameter_object(visible[0].annotation) else None
     try:
-        if len(visible) == 1 and _is_parameter_object(visible[0].annotation):
+        if object_name:
             schema, convert = _from_model(visible[0].annotation)
-            return Parameters(schema, convert, visible[0].name, injected, positional)
-        schema, convert = _from_shape(shape) if (shape := shape_of(visible)) else _from_fields(visible)
-    except (PydanticUserError, PydanticUndefinedAnnotation) as error:
+        else:
+            schema, convert = _from_shape(shape) if (shape := _shape_of(visible)) else _from_fields(visible)
+            schema = _with_descriptions(schema, visible, described)
+    except _NO_SCHEMA as error:
         raise PluginError(_why_no_schema(visible, error)) from error
-    return Parameters(_with_descriptions(schema, visible, described), convert, None, injected, positional)
+    positional = tuple(each.name for each in parameters if each.kind is Parameter.POSITIONAL_ONLY)
+    return Parameters(schema, convert, object_name, contexts, positional, dependencies, fixed)
 
 
 def schema_parameters(schema: Any, handler: Callable[..., Any]) -> Parameters:
-    """The parameters of a `Tool`."""
-    if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
+    """Return the parameters of a `Tool`. Raises `PluginError` as `signature_parameters` does."""
+    kind = schema.get("type", "object") if isinstance(schema, Mapping) else None
+    if kind != "object" and not (isinstance(kind, list) and "object" in kind):
         raise PluginError('has parameters that are no object. Write {"type": "object", "properties": {...}}.')
     try:
-        schema = {"type": "object", "properties": {}} | json.loads(json.dumps(dict(schema)))
-        convert = schema_converter(schema)
-    except (TypeError, ValueError) as error:
+        given = {key: value for key, value in json.loads(json.dumps(dict(schema))).items() if value is not None}
+        schema = {"type": "object", "properties": {}} | given | {"type": "object"}
+        parameters = Parameters(schema, schema_converter(schema), fixed=without_partials(handler)[1])
+        shown = inline_references(schema)
+    except (TypeError, ValueError, RecursionError) as error:
         raise PluginError(f"has parameters that are no valid JSON Schema: {str(error).splitlines()[0]}") from error
-    hints = getattr(handler, "__annotations__", {})
-    injected = tuple(name for name, hint in hints.items() if _is_context(hint) or hint == "ToolContext")
-    return Parameters(inline_references(schema), convert, injected=injected)
+    contexts, dependencies = _filled_by_agent(_annotated_parameters(handler, parameters.fixed))
+    return replace(parameters, schema=shown, contexts=contexts, dependencies=dependencies)
 
 
-def _resolve(parameter: Parameter, function: Any, names: Mapping[str, Any]) -> Any:
-    # One at a time, so that a return type imported only for type checkers does no harm.
+def return_schema(function: Callable[..., Any], names: Mapping[str, Any]) -> Json | None:
+    """Return the schema of a function's result, if that is a pydantic model, a dataclass or a TypedDict."""
+    try:
+        hint = _evaluate(without_partials(function)[0].__annotations__["return"], function, names)
+        is_record = isinstance(hint, type) and (
+            issubclass(hint, BaseModel) or is_dataclass(hint) or hasattr(hint, "__required_keys__")
+        )
+        if not is_record or hint.__module__.startswith("regnexe_core."):
+            return None
+        return schema_of(TypeAdapter(hint), mode="serialization")
+    except Exception:  # A return type is optional, and may be imported for type checkers only.
+        return None
+
+
+def _annotated_parameters(handler: Callable[..., Any], fixed: tuple[str, ...]) -> list[Parameter]:
+    """Return the parameters of a `Tool`'s handler whose types can be resolved. Its schema describes the others."""
+    try:
+        parameters = inspect.signature(handler).parameters.values()
+    except (ValueError, NameError):
+        return []
+    resolved = []
+    for each in parameters:
+        try:
+            resolved.append(each.replace(annotation=_type_of(each, handler, {})))
+        except PluginError:
+            if "Injected[" in str(each.annotation):
+                raise
+    return [each for each in resolved if each.name not in fixed]
+
+
+def _type_of(parameter: Parameter, function: Any, names: Mapping[str, Any]) -> Any:
+    # Annotations are resolved one at a time, so that a return type imported only for type checkers does no harm.
     if parameter.annotation is Parameter.empty:
         return Any
-    if type(parameter.annotation) is type:
-        return parameter.annotation
-    module = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
-    holder: Any = SimpleNamespace(__annotations__={"hint": parameter.annotation})
     try:
-        return get_type_hints(holder, module, {"ToolContext": ToolContext, **names}, include_extras=True)["hint"]
+        return _evaluate(parameter.annotation, function, names)
     except (NameError, AttributeError, SyntaxError, TypeError) as error:
         raise PluginError(
             f"has a parameter {parameter.name!r} whose type cannot be resolved ({error}). "
             "Import the type at the top of the module, outside `if TYPE_CHECKING`."
         ) from error
+
+
+def _evaluate(annotation: Any, function: Any, names: Mapping[str, Any]) -> Any:
+    if type(annotation) is type:
+        return annotation
+    inner = inspect.unwrap(without_partials(function)[0])
+    module = getattr(inner if hasattr(inner, "__globals__") else type(inner).__call__, "__globals__", {})
+    ours = {name: kind for name, kind in (("ToolContext", ToolContext), ("Injected", Injected)) if name not in module}
+    holder: Any = SimpleNamespace(__annotations__={"hint": annotation})
+    return get_type_hints(holder, module, {**ours, **names}, include_extras=True)["hint"]
+
+
+def _filled_by_agent(parameters: Sequence[Parameter]) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """Return the names of the `ToolContext` parameters, and the type of each `Injected` parameter by its name."""
+    contexts = tuple(each.name for each in parameters if _is_context(each.annotation))
+    kinds = {each.name: _injected_type(each.annotation) for each in parameters if each.name not in contexts}
+    for name, kind in kinds.items():
+        if kind is get_args(Injected)[0]:
+            raise PluginError(f"has a parameter {name!r} that is Injected without a type. Write Injected[TheType].")
+    return contexts, {name: kind for name, kind in kinds.items() if kind is not None}
 
 
 def _is_context(hint: Any) -> bool:
@@ -101,24 +173,35 @@ def _is_context(hint: Any) -> bool:
     return hint is ToolContext
 
 
+def _injected_type(hint: Any) -> Any:
+    """Return `T` for `Injected[T]`, `Injected[T] | None` and `Injected[T | None]`, and `None` for any other type."""
+    hint = _without_none(getattr(hint, "__value__", hint))  # A `type` statement keeps its meaning in `__value__`.
+    if get_origin(hint) is Annotated and InjectedMarker in hint.__metadata__:
+        return _without_none(get_args(hint)[0])
+    return None
+
+
+def _without_none(hint: Any) -> Any:
+    others = [each for each in get_args(hint) if each is not NoneType]
+    return others[0] if get_origin(hint) in (Union, UnionType) and len(others) == 1 else hint
+
+
 def _is_parameter_object(hint: Any) -> bool:
     hint = get_args(hint)[0] if get_origin(hint) is Annotated else hint
     return isinstance(hint, type) and issubclass(hint, BaseModel) and not hint.__pydantic_root_model__
 
 
-def _from_model(model: Any) -> tuple[Json, Callable[[Json], Any]]:
+def _from_model(model: Any) -> tuple[Json, Converter]:
     adapter = TypeAdapter(model)
-    # As JSON, so that strict models take what JSON can say: a date as text, a tuple as a list.
-    return schema_of(adapter), lambda arguments: adapter.validate_json(json.dumps(arguments))
+
+    def convert(arguments: Json, files: Mapping[str, File]) -> Any:
+        # Validating JSON text lets strict models accept what JSON can say: a date as a string, a tuple as a list.
+        return adapter.validate_json(json.dumps(arguments), context={"files": files} if files else None)
+
+    return schema_of(adapter), convert
 
 
-@lru_cache(maxsize=1024)
-def _from_shape(shape: Shape) -> tuple[Json, Callable[[Json], Any]]:
-    """A validator costs several times the rest of a scan, and many tools take the same arguments."""
-    return _from_fields(shape.parameters)
-
-
-def _from_fields(parameters: Sequence[Parameter]) -> tuple[Json, Callable[[Json], Any]]:
+def _from_fields(parameters: Sequence[Parameter]) -> tuple[Json, Converter]:
     named = [each for each in parameters if each.kind is not Parameter.VAR_KEYWORD]
     # Fields get neutral names, since a parameter may be called `json`, `model_config` or `_id`.
     fields: dict[str, Any] = {
@@ -133,15 +216,46 @@ def _from_fields(parameters: Sequence[Parameter]) -> tuple[Json, Callable[[Json]
     schema.pop("additionalProperties", None)
     names = [each.name for each in named]
 
-    def convert(arguments: Json) -> Json:
-        valid = validate(arguments)
+    def convert(arguments: Json, files: Mapping[str, File]) -> Json:
+        valid = validate(arguments, files)
         return (valid.model_extra or {}) | dict(zip(names, vars(valid).values(), strict=True))
 
     return schema, convert
 
 
+@dataclass(frozen=True)
+class _Shape:
+    """A cache key for parameters. It compares them as text, because `1 == True` and `int | str == str | int`."""
+
+    text: tuple[str, ...]
+    parameters: Sequence[Parameter] = field(compare=False)
+
+
+@lru_cache(maxsize=1024)
+def _from_shape(shape: _Shape) -> tuple[Json, Converter]:
+    """Share one validator among tools with the same parameters: it costs several times the rest of a tool's scan."""
+    return _from_fields(shape.parameters)
+
+
+def _shape_of(parameters: Sequence[Parameter]) -> _Shape | None:
+    """Return a key only if all types and defaults are built in, since two other classes can share a name."""
+    for each in parameters:
+        if not _is_built_in(each.annotation) or not (each.default is each.empty or type(each.default) in _SCALARS):
+            return None
+    return _Shape(tuple(map(str, parameters)), parameters)
+
+
+def _is_built_in(hint: Any) -> bool:
+    origin = get_origin(hint)
+    if origin is Literal:
+        return all(type(value) in _SCALARS for value in get_args(hint))
+    if origin in _GENERICS:
+        return all(map(_is_built_in, get_args(hint)))
+    return hint in (*_SCALARS, list, dict, Any)
+
+
 def _with_descriptions(schema: Json, parameters: list[Parameter], described: Mapping[str, str]) -> Json:
-    """A `Field` describes a parameter best, then a string in `Annotated`, then the docstring."""
+    """Describe each parameter from its `Field`, or else from a string in `Annotated`, or else from the docstring."""
     schema = deepcopy(schema)  # Other tools may share it.
     properties = schema["properties"]
     for each in parameters:
@@ -149,6 +263,8 @@ def _with_descriptions(schema: Json, parameters: list[Parameter], described: Map
         texts = [getattr(note, "description", None) for note in (each.default, *notes) if hasattr(note, "is_required")]
         texts += [note for note in notes if isinstance(note, str)] + [described.get(each.name)]
         if each.name in properties and (text := next(filter(None, texts), None)):
+            if properties[each.name].get("format") == FILE_FORMAT:
+                text = f"{text.rstrip('.')}. Give the file's name."
             properties[each.name] = properties[each.name] | {"description": text}
     return schema
 
@@ -157,13 +273,13 @@ def _why_no_schema(parameters: list[Parameter], error: Exception) -> str:
     for each in parameters:
         try:
             TypeAdapter(each.annotation).json_schema()
-        except (PydanticUserError, PydanticUndefinedAnnotation) as fault:
+        except _NO_SCHEMA as fault:
             if fault.code == "typed-dict-version":
                 return (
                     f"has a parameter {each.name!r} with a typing.TypedDict. Import TypedDict from typing_extensions."
                 )
             return (
-                f"has a parameter {each.name!r} of a type that JSON cannot carry, {each.annotation!r}. "
-                "Use plain types or a pydantic model; reach other objects through `self` or ToolContext.plugin."
+                f"has a parameter {each.name!r} of a type that JSON cannot carry, {each.annotation!r}. Use plain "
+                "types or a pydantic model; reach other objects through `self`, ToolContext.plugin or Injected[...]."
             )
     return f"has parameters that give no schema: {str(error).splitlines()[0]}"

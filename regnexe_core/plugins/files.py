@@ -1,0 +1,154 @@
+"""Files that users attach to a goal and that tools take or return."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
+from pydantic_core import SchemaSerializer, core_schema
+
+from regnexe_core.errors import RegnexeError, did_you_mean
+
+MAX_FILE_BYTES = 50 * 1024 * 1024
+MAX_FILES = 100
+"""The most files that one goal or one tool result may have."""
+MAX_NAME_BYTES = 200
+FILE_FORMAT = "file-name"
+"""The JSON Schema `format` of a parameter that a model fills with the name of a file."""
+
+_MEDIA_TYPE = re.compile(r"[a-z0-9][\w!#$&^.+-]{0,126}/[a-z0-9][\w!#$&^.+-]{0,126}", re.ASCII)
+# Python's own table lacks these in some versions, and the system's table differs between machines.
+_MEDIA_TYPES = {
+    ".md": "text/markdown",
+    ".yaml": "application/yaml",
+    ".yml": "application/yaml",
+    ".toml": "application/toml",
+    ".log": "text/plain",
+    ".webp": "image/webp",
+    ".docx": "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+    ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    ".pptx": "application/vnd.openxmlformats-officedocument.presentationml.presentation",
+}
+
+
+@dataclass(frozen=True)
+class File:
+    """An image, a document or any other file, held in memory.
+
+    `media_type` is kept in lower case and without parameters. `name` is reduced to a base name that is safe to
+    save under, and defaults to "file" with the usual extension of the media type.
+
+    Raises `RegnexeError` if `data` is not bytes or is over 50 MiB, or if `media_type` is not like "image/png".
+    """
+
+    data: bytes = field(repr=False)
+    media_type: str
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, bytes | bytearray | memoryview):
+            raise RegnexeError(
+                f"A File's data must be bytes, not {type(self.data).__name__}. "
+                "Encode text first, or read a file with File.from_path(path)."
+            )
+        media_type = str(self.media_type).partition(";")[0].strip().lower()
+        if not _MEDIA_TYPE.fullmatch(media_type):
+            raise RegnexeError(f"{str(self.media_type)[:100]!r} is not a media type. Give one such as 'image/png'.")
+        name = _safe_name(str(self.name or "")) or f"file{_extension_for(media_type)}"
+        _check_size(name, memoryview(self.data).nbytes)
+        object.__setattr__(self, "data", bytes(self.data))
+        object.__setattr__(self, "media_type", media_type)
+        object.__setattr__(self, "name", name)
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file from disk, and take its media type from its extension.
+
+        Raises `RegnexeError` if the path is not a readable file, or if the file is over 50 MiB.
+        """
+        try:
+            source = Path(path).expanduser()
+            _check_size(source.name, source.stat().st_size)
+            if not source.is_file():
+                raise RegnexeError(f"Cannot read {str(path)!r}: it is not a regular file.")
+            data = source.read_bytes()
+        except (OSError, ValueError, RuntimeError) as error:
+            raise RegnexeError(f"Cannot read {str(path)!r}: {getattr(error, 'strerror', None) or error}.") from error
+        return cls(data, media_type_of(source.name), source.name)
+
+    @cached_property
+    def digest(self) -> str:
+        """The SHA-256 hash of `data`, in hexadecimal."""
+        return hashlib.sha256(self.data).hexdigest()
+
+    # In JSON a file is always its name. The hooks below teach pydantic that, wherever a file is nested.
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+        return _SCHEMA.copy()
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"type": "string", "format": FILE_FORMAT, "description": "The name of a file in this conversation."}
+
+
+def file_named(name: Any, files: Mapping[str, File]) -> File:
+    """Return the file that a model named. Raises `ValueError`, with a message for the model, if there is none."""
+    if isinstance(name, File):
+        return name
+    if not isinstance(name, str):
+        raise ValueError("give the name of a file, as a string")
+    if name not in files:
+        raise ValueError(f"there is no file named {name!r} in this conversation.{did_you_mean(name, files)}".strip("."))
+    return files[name]
+
+
+def media_type_of(name: str) -> str:
+    """Return the media type that a file name's extension stands for, or "application/octet-stream"."""
+    import mimetypes
+
+    suffix = Path(name).suffix.lower()
+    return _MEDIA_TYPES.get(suffix) or mimetypes.guess_type(f"file{suffix}")[0] or "application/octet-stream"
+
+
+def _extension_for(media_type: str) -> str:
+    import mimetypes
+
+    return mimetypes.guess_extension(media_type) or next((s for s, t in _MEDIA_TYPES.items() if t == media_type), "")
+
+
+def _safe_name(name: str) -> str:
+    """Drop the folders and the unprintable characters of a name, and shorten it without losing its extension."""
+    base = re.split(r"[/\\]", name[-4096:])[-1]
+    base = "".join(" " if each.isspace() else each for each in base if each.isprintable() or each.isspace()).strip()
+    if len(base.encode()) > MAX_NAME_BYTES:
+        extension = Path(base).suffix[:16]
+        base = base.encode()[: MAX_NAME_BYTES - len(extension.encode())].decode(errors="ignore") + extension
+    return base if base.strip(". ") else ""
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise RegnexeError(f"The file {name!r} has {size:,} bytes, and the limit is {MAX_FILE_BYTES // 2**20} MiB.")
+
+
+def _validate(value: Any, info: core_schema.ValidationInfo) -> File:
+    return file_named(value, info.context.get("files", {}) if isinstance(info.context, dict) else {})
+
+
+def _serialize(file: File, info: core_schema.SerializationInfo) -> Any:
+    if isinstance(info.context, dict) and "collect_file" in info.context:
+        return info.context["collect_file"](file)
+    return file.name if info.mode == "json" else file
+
+
+_SCHEMA = core_schema.with_info_plain_validator_function(
+    _validate, serialization=core_schema.plain_serializer_function_ser_schema(_serialize, info_arg=True)
+)
+# Without this, pydantic would write a file in a field of type `Any` as it writes other dataclasses, bytes included.
+File.__pydantic_serializer__ = SchemaSerializer(_SCHEMA)  # type: ignore[attr-defined]

@@ -1,0 +1,42 @@
+"""Reads the entries of a plugin's `requires`, such as "crm>=1.2,<2"."""
+
+import re
+from dataclasses import dataclass
+
+from regnexe_core.errors import PluginError
+
+HOST = "regnexe"
+"""In `requires`, this name means Regnexe itself and not a plugin."""
+_REQUIREMENT = re.compile(r"\s*([^<>=!~,;\s]+)\s*(.*?)\s*", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """The id of a plugin that another plugin needs, and the versions that will do."""
+
+    plugin_id: str
+    versions: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Requirement":
+        """Split an entry into its id and its versions. Raises `PluginError` if either cannot be read."""
+        from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+        if match := _REQUIREMENT.fullmatch(text):
+            try:
+                SpecifierSet(match[2])
+            except InvalidSpecifier:
+                pass
+            else:
+                return cls(match[1], match[2])
+        raise PluginError(f"requires {text!r}, which cannot be read. Write an id and its versions: 'crm>=1.2,<2'.")
+
+    def accepts(self, version: str) -> bool:
+        """Return whether a plugin of this version will do. A version that cannot be compared fits no range."""
+        from packaging.specifiers import SpecifierSet
+        from packaging.version import InvalidVersion, Version
+
+        try:
+            return not self.versions or SpecifierSet(self.versions).contains(Version(version), prereleases=True)
+        except InvalidVersion:
+            return False
