@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from regnexe_core.errors import ContextTooLongError, ModelError, ModelSetupError
 from regnexe_core.models.messages import Reply
 from regnexe_core.models.model import Model, ModelRequest
+from regnexe_core.models.prices import has_price, priced
 
 
 def with_fallbacks(model: Model, fallbacks: Sequence[Model]) -> Model:
@@ -21,6 +22,8 @@ class _Chain(Model):
     def __init__(self, models: Sequence[Model]) -> None:
         self._models = models
         self.name, self.origin, self.context_window = models[0].name, models[0].origin, models[0].context_window
+        self.reads = models[0].reads
+        self.price = models[0].price if all(map(has_price, models)) else None
 
     def __repr__(self) -> str:
         return " or ".join(map(repr, self._models))
@@ -31,7 +34,7 @@ class _Chain(Model):
             if errors:
                 request.on_delta("model_retried", f"{errors[-1]} {model.name!r} takes over.")
             try:
-                return await model.complete(request)
+                return priced(model, await model.complete(request))
             except ModelError as error:
                 # Neither passes with time: one is for the user to mend, and the other for the loop.
                 if not errors and isinstance(error, ModelSetupError | ContextTooLongError):

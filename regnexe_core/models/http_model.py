@@ -64,6 +64,7 @@ class LLMModel(Model):
         address = _address(base_url, self._protocol.path)
         self.name = name
         self.context_window = settings.context_window
+        self.price, self.reads = settings.price, settings.reads or ()
         self.base_url = address._replace(query="").geturl()
         self.origin = f"{model_type}:{self.base_url}"
         self._url = address._replace(path=address.path + self._protocol.path).geturl()

@@ -1,24 +1,36 @@
-"""Messages in no vendor's shape. Replies are written to the journal, so their fields are a stored format."""
+"""Messages in a form that belongs to no vendor. The journal saves replies, so their fields are a stored format."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from regnexe_core.plugins.files import File
+
 Json = dict[str, Any]
-Stop = Literal["end", "tool_calls", "length", "refusal"]
+Stop = Literal["end", "tool_calls", "length", "refusal", "paused", "malformed"]
+"""Why a reply ended.
+
+"length" means that a token limit cut it off, and "refusal" that the model or a content filter declined. With "paused",
+the model goes on when the conversation is sent back unchanged. With "malformed", the vendor could not read the tool
+call that the model wrote.
+"""
 
 
 @dataclass(frozen=True)
 class Text:
+    """A piece of text in a message."""
+
     text: str
     opaque: Json | None = None
-    """What the vendor wants back with this part, such as a signature. Only the message's `origin` ever gets it."""
+    """Data that the vendor wants back with this part, such as a signature. It is sent only to the message's origin."""
     kind: Literal["text"] = "text"
 
 
 @dataclass(frozen=True)
 class Reasoning:
+    """What a model thought before it answered. The text is empty if the vendor hides it."""
+
     text: str
     opaque: Json | None = None
     kind: Literal["reasoning"] = "reasoning"
@@ -26,6 +38,8 @@ class Reasoning:
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A model's request to call a tool. `name` is that of a `ToolSpec`."""
+
     id: str
     name: str
     arguments: Json = field(default_factory=dict)
@@ -37,42 +51,54 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class ToolResult:
+    """The answer to the `ToolCall` whose id is `call_id`."""
+
     call_id: str
     text: str
     is_error: bool = False
+    files: tuple[File, ...] = ()
+    """Those of the result's files that the model reads. The text names all of them."""
 
 
 Part = Text | Reasoning | ToolCall
+"""What a model's reply is made of."""
+AnyPart = Part | ToolResult | File
 
 
 class _Encodable:
     @cached_property
     def encodings(self) -> dict[Hashable, Any]:
-        """Where a protocol keeps its encoding of this value, so that a step encodes only what is new."""
+        """A cache for this value's wire forms, so that each step encodes only the messages that are new."""
         return {}
 
 
 @dataclass(frozen=True)
 class Message(_Encodable):
-    """One turn. A "tool" message holds the results of all the calls of the message before it, in their order."""
+    """One turn of a conversation.
+
+    A "user" message holds `Text` and `File` parts. A "tool" message holds one `ToolResult` for each call of the
+    message before it, in the same order.
+    """
 
     role: Literal["system", "user", "assistant", "tool"]
-    parts: tuple[Part | ToolResult, ...]
+    parts: tuple[AnyPart, ...]
     origin: str = ""
-    """Who wrote an assistant message: the only one to whom its opaque payloads and its reasoning go back."""
+    """The server that wrote an assistant message. Its reasoning and opaque data are sent back to no other."""
 
     @classmethod
     def of(cls, role: Literal["system", "user", "assistant"], text: str) -> "Message":
+        """Return a message that holds one text."""
         return cls(role, (Text(text),))
 
     @property
     def text(self) -> str:
+        """The text of all parts and tool results, without reasoning and files."""
         return "".join(part.text for part in self.parts if isinstance(part, Text | ToolResult))
 
 
 @dataclass(frozen=True)
 class ToolSpec(_Encodable):
-    """A function as a model sees it."""
+    """A tool as a model sees it. `parameters` is a JSON Schema."""
 
     name: str
     description: str
@@ -82,13 +108,19 @@ class ToolSpec(_Encodable):
 
 @dataclass(frozen=True)
 class Usage:
+    """The tokens and the cost of one or more model requests. Add usages with `+`."""
+
     input_tokens: int = 0
     """All tokens of the prompt, cached ones included."""
     output_tokens: int = 0
+    """All tokens that the model wrote, reasoning included."""
     cached_tokens: int = 0
+    cost: float | None = field(default=None, compare=False)
+    """In US dollars, or None if any of the requests had no price. Comparisons of usages ignore it."""
 
     @property
     def total_tokens(self) -> int:
+        """The sum of input and output tokens."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -96,6 +128,7 @@ class Usage:
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
         )
 
 
@@ -109,17 +142,21 @@ class Reply:
     model: str = ""
     """The `name` of the model that answered."""
     origin: str = ""
+    """The `origin` of the model that answered."""
 
     @property
     def text(self) -> str:
+        """The answer, without reasoning."""
         return "".join(part.text for part in self.parts if isinstance(part, Text))
 
     @property
     def reasoning(self) -> str:
+        """What the model thought, as far as the vendor shows it."""
         return "".join(part.text for part in self.parts if isinstance(part, Reasoning))
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The calls that the model asks for, in order."""
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
     @property

@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from regnexe_core.models.messages import Json, Message, Reply, ToolSpec
+from regnexe_core.models.messages import Json, Message, Reply, ToolSpec, Usage
 
 DeltaType = Literal["text_delta", "reasoning_delta", "model_retried"]
+Price = Sequence[float] | Callable[[Usage], float | None]
 
 
 def _ignore(kind: DeltaType, text: str) -> None:
@@ -16,29 +17,38 @@ def _ignore(kind: DeltaType, text: str) -> None:
 
 @dataclass(frozen=True)
 class ModelRequest:
+    """One request to a model: the conversation so far, and the tools that the model may call."""
+
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
     output_schema: Json | None = None
     """The JSON Schema of the final answer. The loop also puts it in the prompt, so a model may ignore it."""
     stream: bool = True
     on_delta: Callable[[DeltaType, str], None] = _ignore
-    """Takes each piece of the reply as it comes. "model_retried" gives a reason, and voids the pieces before it."""
+    """Is called with each piece of the reply as it arrives. After "model_retried", discard the earlier pieces."""
     search: Callable[[str], Awaitable[list[ToolSpec]]] | None = None
-    """Those of `tools` that marketplace search finds for a text, best first: for models too small to choose."""
+    """Ranks `tools` for a text, best first. A model that is too small to choose among many tools can use it."""
 
 
 class Model(ABC):
-    """Subclass this to bring a model of your own."""
+    """A language model. To bring your own, subclass this and implement `complete`."""
 
     name: str = "model"
     context_window: int | None = None
-    """In tokens, where it is known."""
+    """The most tokens that a request may have, if that is known."""
     origin: str = ""
-    """What this model writes in `Reply.origin`."""
+    """Identifies this model's server in `Reply.origin`, so that signatures and reasoning go back only to it."""
+    reads: Sequence[str] = ()
+    """The media types of the files that this model reads, such as "application/pdf" or "image/*"."""
+    price: Price | None = None
+    """US dollars for a million input tokens, a million output tokens and, optionally, a million cached input tokens.
+
+    It may also be a function from a request's `Usage` to its cost. None means that the price is unknown.
+    """
 
     @abstractmethod
     async def complete(self, request: ModelRequest) -> Reply:
-        """Answer one request, or raise `ModelError`."""
+        """Return the model's whole reply to one request. Raises `ModelError` if there is none."""
 
     async def aclose(self) -> None:  # noqa: B027
         """Release what this model holds on the running event loop. It can be used again afterwards."""
@@ -46,8 +56,13 @@ class Model(ABC):
     async def ask(
         self, prompt: str | Sequence[Message | Json], *, tools: Sequence[Any] = (), stream: bool = True
     ) -> Reply:
-        """Ask once, outside any agent. The calls in the reply are not run."""
+        """Send one request, outside any agent, and return the reply. The tool calls in it are not run.
+
+        `prompt` is a text, or a list of `Message` objects or of dicts as Chat Completions has them.
+        Raises `ModelSetupError` for a prompt or tool that cannot be read, and `ModelError` if the request fails.
+        """
         from regnexe_core.models.ask_inputs import to_messages, to_tool_spec
+        from regnexe_core.models.prices import priced
 
         specs = [to_tool_spec(tool) for tool in tools]
-        return await self.complete(ModelRequest(to_messages(prompt, self.origin), specs, stream=stream))
+        return priced(self, await self.complete(ModelRequest(to_messages(prompt, self.origin), specs, stream=stream)))

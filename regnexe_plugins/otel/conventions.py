@@ -69,7 +69,10 @@ def _finish_reason(reply: Reply) -> str:
 
 
 def _message(message: Message) -> Attributes:
-    return {"role": message.role, "parts": [_part(part) for part in message.parts]}
+    return {
+        "role": message.role,
+        "parts": [_part(part) for part in message.parts if isinstance(part, Text | Reasoning | ToolCall | ToolResult)],
+    }
 
 
 def _part(part: Text | Reasoning | ToolCall | ToolResult) -> Attributes:

@@ -29,6 +29,8 @@ class Settings:
     """The longest silence from the vendor, in seconds."""
     max_retries: NonNegativeInt = 2
     context_window: PositiveInt | None = None
+    price: tuple[float, ...] | None = None
+    reads: tuple[str, ...] | None = None
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Settings":

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from regnexe_core.models.json_bytes import dump
-from regnexe_core.models.messages import Json, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from regnexe_core.models.messages import AnyPart, Json, Message, Reasoning, Text, ToolCall, ToolResult
 from regnexe_core.models.tool_names import wire_name
 
 _FORBIDDEN = re.compile(r"[^a-zA-Z0-9_-]")
@@ -65,7 +65,7 @@ class _CallIds:
         """One id for each part, empty for those that need none."""
         return tuple(map(self._of_part, message.parts))
 
-    def _of_part(self, part: Part | ToolResult) -> str:
+    def _of_part(self, part: AnyPart) -> str:
         if isinstance(part, ToolResult):
             return self._latest.get(part.call_id, part.call_id)
         if not isinstance(part, ToolCall):
@@ -90,7 +90,7 @@ def _add(turns: list[Turn], message: Message, blocks: list[bytes], origin: str) 
         turn.blocks += blocks
 
 
-def _is_thinking(part: Part | ToolResult) -> bool:
+def _is_thinking(part: AnyPart) -> bool:
     return isinstance(part, Reasoning) and (part.opaque or {}).get("type") in ("thinking", "redacted_thinking")
 
 
@@ -111,7 +111,7 @@ def _without_paused_calls(blocks: list[Json]) -> list[Json]:
 
 def _blocks(message: Message, is_own: bool, ids: tuple[str, ...]) -> Iterator[Json]:
     for part, call_id in zip(message.parts, ids, strict=True):
-        opaque = (part.opaque if is_own and not isinstance(part, ToolResult) else None) or {}
+        opaque = (part.opaque if is_own and isinstance(part, Text | Reasoning | ToolCall) else None) or {}
         match part:
             case Text() if part.text.strip():
                 yield {"type": "text", "text": part.text, **opaque}

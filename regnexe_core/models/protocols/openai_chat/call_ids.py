@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from regnexe_core.models.messages import Message, Part, ToolCall, ToolResult
+from regnexe_core.models.messages import AnyPart, Message, ToolCall, ToolResult
 
 _ACCEPTED = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
@@ -37,7 +37,7 @@ def _renamed(message: Message, new_ids: dict[str, str]) -> Message:
     return renamed
 
 
-def _renamed_part(part: Part | ToolResult, new_ids: dict[str, str]) -> Part | ToolResult:
+def _renamed_part(part: AnyPart, new_ids: dict[str, str]) -> AnyPart:
     if isinstance(part, ToolCall):
         return replace(part, id=new_ids.get(part.id, part.id))
     if isinstance(part, ToolResult):

@@ -87,7 +87,7 @@ def _assistant(message: Message, *, is_own: bool) -> list[Json]:
     calls: list[Json] = []
     reasoning: list[Json] = []
     for part in message.parts:
-        opaque = (part.opaque or {}) if is_own and not isinstance(part, ToolResult) else {}
+        opaque = (part.opaque or {}) if is_own and isinstance(part, Text | Reasoning | ToolCall) else {}
         if isinstance(part, Reasoning) and "type" in opaque:
             reasoning.append(opaque)
         elif isinstance(part, Text) and part.text:
