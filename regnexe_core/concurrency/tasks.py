@@ -1,13 +1,14 @@
-"""Small helpers for asyncio tasks."""
+"""Small helpers for asyncio tasks and loops."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 
-async def finish_despite_cancel(write: Coroutine[Any, Any, object]) -> None:
-    """Put off cancellation until a write has ended."""
-    task = asyncio.create_task(write)
+async def finish_despite_cancel(work: Coroutine[Any, Any, object]) -> None:
+    """Run `work` to its end. If the caller is cancelled meanwhile, the cancellation is raised afterwards."""
+    task = asyncio.create_task(work)
     cancelled = None
     while not task.done():
         try:
@@ -17,3 +18,20 @@ async def finish_despite_cancel(write: Coroutine[Any, Any, object]) -> None:
     task.result()
     if cancelled:
         raise cancelled
+
+
+def running_loop_or_none() -> asyncio.AbstractEventLoop | None:
+    """Return the event loop that runs in this thread, or None if there is none."""
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def call_on_loop(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *arguments: Any) -> None:
+    """Call `function` in the thread of `loop`: at once if that is this thread, and never if the loop has closed."""
+    if running_loop_or_none() is loop:
+        function(*arguments)
+    else:
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(function, *arguments)

@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Self
@@ -33,6 +33,7 @@ class MemoryStore:
         self._expendable: OrderedDict[SessionKey, None] = OrderedDict()
         self._claims: dict[SessionKey, dict[str, Claim]] = {}
         self._waiters: dict[SessionKey, set[Future[None]]] = {}
+        self._files: dict[SessionKey, dict[str, bytes]] = {}
         self._tokens = itertools.count()
         self._lock = threading.RLock()
 
@@ -131,7 +132,14 @@ class MemoryStore:
     async def delete(self, key: SessionKey) -> bool:
         with self._lock:
             self._expendable.pop(key, None)
+            self._files.pop(key, None)
             return self._journals.pop(key, None) is not None
+
+    async def save_files(self, key: SessionKey, files: Mapping[str, bytes]) -> None:
+        self._files.setdefault(key, {}).update(files)
+
+    async def load_file(self, key: SessionKey, digest: str) -> bytes | None:
+        return self._files.get(key, {}).get(digest)
 
     async def aclose(self) -> None:
         pass
