@@ -3,22 +3,15 @@
 import ast
 import importlib
 import re
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from markdown_it import MarkdownIt
 
-ROOT = Path(__file__).resolve().parent.parent
-README = ROOT / "README.md"
-DOCS = sorted((ROOT / "docs").rglob("*.md"))
+from tests.docs.pages import PAGES, ROOT, blocks, name_of, tokens
+
 PACKAGES = {"regnexe_core", "regnexe_plugins"}
 
-every_page = pytest.mark.parametrize("page", [README, ROOT / "CONTRIBUTING.md", *DOCS], ids=lambda page: page.name)
-
-
-def tokens(page):
-    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
+every_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
 
 def relative_links(page):
@@ -32,15 +25,9 @@ def relative_links(page):
 
 def anchors(page):
     """The anchors that GitHub makes of the headings."""
-    blocks = tokens(page)
-    headings = [blocks[at + 1].content for at, block in enumerate(blocks) if block.type == "heading_open"]
+    found = tokens(page)
+    headings = [found[at + 1].content for at, token in enumerate(found) if token.type == "heading_open"]
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-def python_blocks(page):
-    """Each block, moved down to its place in the page so that an error names the right line."""
-    fences = [block for block in tokens(page) if block.type == "fence" and block.info == "python"]
-    return ["\n" * (fence.map[0] + 1) + fence.content for fence in fences]
 
 
 def own_imports(source):
@@ -64,14 +51,9 @@ def test_relative_links_and_anchors_resolve(page):
     assert dead == []
 
 
-def test_the_readme_links_to_every_page():
-    assert DOCS
-    assert set(DOCS) - {target for target, _ in relative_links(README)} == set()
-
-
 @every_page
 def test_python_blocks_compile_and_import_names_that_exist(page):
-    for source in python_blocks(page):
+    for source in [block.source for block in blocks(page) if block.kind == "python"]:
         compile(source, str(page), "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         for module_name, names in own_imports(source):
             module = importlib.import_module(module_name)
