@@ -17,15 +17,18 @@ from regnexe_core.errors import (
     StoreError,
     ToolError,
 )
+from regnexe_core.journal.index import AuditEntry, UsageTotal
 from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.marketplace.registry import SimpleMarketplace
 from regnexe_core.models.http_model import LLMModel, ModelType
+from regnexe_core.models.options import ModelOptions
 from regnexe_core.models.vendors import Vendor
 from regnexe_core.plugins.context import ToolContext
 from regnexe_core.plugins.decorators import agent_skill, agent_subagent, agent_tool, plugin, tool
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType, PluginDescriptor
-from regnexe_core.plugins.results import ChildRun, ChildRuns, DirectCall
-from regnexe_core.plugins.tools import Tool
+from regnexe_core.plugins.files import File
+from regnexe_core.plugins.results import ChildRun, ChildRuns, DirectCall, Question
+from regnexe_core.plugins.tools import Injected, Tool
 from regnexe_core.runtime.approvals import Approval, Decision
 from regnexe_core.runtime.events import Event
 from regnexe_core.runtime.result import AgentResult
@@ -33,6 +36,7 @@ from regnexe_core.runtime.result import AgentResult
 __all__ = [
     "AgentResult",
     "Approval",
+    "AuditEntry",
     "CapabilityDescriptor",
     "CapabilityType",
     "ChildRun",
@@ -42,15 +46,19 @@ __all__ = [
     "Decision",
     "DirectCall",
     "Event",
+    "File",
+    "Injected",
     "LLMModel",
     "Marketplace",
     "ModelError",
     "ModelKeyError",
+    "ModelOptions",
     "ModelProvider",
     "ModelSetupError",
     "ModelType",
     "PluginDescriptor",
     "PluginError",
+    "Question",
     "RateLimitError",
     "RegnexeAgent",
     "RegnexeAgentBuilder",
@@ -62,6 +70,7 @@ __all__ = [
     "Tool",
     "ToolContext",
     "ToolError",
+    "UsageTotal",
     "Vendor",
     "agent_skill",
     "agent_subagent",

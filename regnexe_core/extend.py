@@ -1,23 +1,35 @@
 """The names that extension authors import: for models, stores, engines, rankers, middleware and hooks."""
 
+from regnexe_core.concurrency.background_loop import BackgroundLoop
+from regnexe_core.concurrency.forks import on_fork
+from regnexe_core.concurrency.processes import Process
+from regnexe_core.concurrency.tasks import call_on_loop
 from regnexe_core.errors import OutcomeUnknown, UnreadableJournal
 from regnexe_core.hooks import CommandOptions, Loader, hookimpl
+from regnexe_core.journal.files import StoresFiles
 from regnexe_core.journal.store import Claim, SessionInfo, SessionKey, Store
 from regnexe_core.models.messages import Message, Reasoning, Reply, Text, ToolCall, ToolResult, ToolSpec, Usage
 from regnexe_core.models.model import Model, ModelRequest
 from regnexe_core.models.vendors import VendorSpec, environment_without_keys
 from regnexe_core.plugins.descriptors import plugin_of
+from regnexe_core.plugins.files import MAX_FILE_BYTES, MAX_FILES
+from regnexe_core.plugins.results import Content, to_content
 from regnexe_core.plugins.tools import ToolSource
 from regnexe_core.runtime.engine import Broadcasting, Engine
 from regnexe_core.runtime.loop import run_loop
 from regnexe_core.runtime.middleware import Middleware, ModelStep, ToolStep
 from regnexe_core.runtime.sessions.engine_worker import Worker
 from regnexe_core.search.index import Ranker
+from regnexe_core.tokens import Tokens
 
 __all__ = [
+    "MAX_FILES",
+    "MAX_FILE_BYTES",
+    "BackgroundLoop",
     "Broadcasting",
     "Claim",
     "CommandOptions",
+    "Content",
     "Engine",
     "Loader",
     "Message",
@@ -26,13 +38,16 @@ __all__ = [
     "ModelRequest",
     "ModelStep",
     "OutcomeUnknown",
+    "Process",
     "Ranker",
     "Reasoning",
     "Reply",
     "SessionInfo",
     "SessionKey",
     "Store",
+    "StoresFiles",
     "Text",
+    "Tokens",
     "ToolCall",
     "ToolResult",
     "ToolSource",
@@ -42,8 +57,11 @@ __all__ = [
     "Usage",
     "VendorSpec",
     "Worker",
+    "call_on_loop",
     "environment_without_keys",
     "hookimpl",
+    "on_fork",
     "plugin_of",
     "run_loop",
+    "to_content",
 ]
