@@ -1,32 +1,31 @@
-"""Decides which plugins go into a marketplace, and in what order."""
+"""Decides which of the plugins that were loaded go into a marketplace, and in what order."""
 
 from collections.abc import Iterator, Sequence
 
 from regnexe_core.errors import PluginError
-from regnexe_core.marketplace.protocol import Marketplace, Problem
+from regnexe_core.marketplace.protocol import Marketplace, Problem, installed_plugins
 from regnexe_core.marketplace.references import (
     Catalogue,
     Names,
     borrowed_ids,
-    cycle_message,
+    catalogue_of,
     find_cycle,
     missing_references,
+    unmet_requirements,
 )
-from regnexe_core.plugins.descriptors import PluginDescriptor, plugin_of
+from regnexe_core.plugins.descriptors import PluginDescriptor, required_plugin_ids
 
 
 def admit(
     marketplace: Marketplace, named: Sequence[PluginDescriptor], discovered: Sequence[PluginDescriptor]
 ) -> list[Problem]:
-    """Install plugins. A fault in a `named` one raises; a `discovered` one at fault is left out whole, and returned.
+    """Install the plugins that fit together, and return a problem for each `discovered` one that is left out.
 
-    Of two that clash the earlier stays, and the named come before the discovered.
+    Of two that claim one id the earlier stays, and the `named` come before the `discovered`.
+    Raises `PluginError`, and installs nothing, if a `named` plugin would have to be left out.
     """
-    present = {each.capability_id: each for each in marketplace.capabilities()}
-    names = Names()
-    for plugin in dict.fromkeys(map(plugin_of, present.values())):
-        names.add(plugin)
-
+    present = installed_plugins(marketplace)
+    names = Names(present)
     faults: dict[PluginDescriptor, str] = {}
     accepted: list[PluginDescriptor] = []
     found = set(discovered)
@@ -39,50 +38,48 @@ def admit(
             names.add(plugin)
             accepted.append(plugin)
 
-    # Leaving one out can break those that borrow from it, so go on until all that remain are whole.
-    while True:
-        catalogue = present | {each.capability_id: each for plugin in accepted for each in plugin.capabilities}
-        if not (broken := _broken(accepted, catalogue)):
-            break
+    # Leaving one plugin out can break those that need it, so this repeats until the rest have all that they need.
+    while broken := _broken(accepted, present):
         faults |= broken
         accepted = [plugin for plugin in accepted if plugin not in broken]
 
     if not faults.keys().isdisjoint(named):
         raise PluginError("\n".join(faults.values()))
-    for group in _lenders_first(accepted, catalogue, set(present)):
+    for group in _providers_first(accepted, catalogue_of([*present, *accepted])):
         marketplace.install(*group)
     return [Problem(f"plugin {plugin.plugin_id!r}", reason) for plugin, reason in faults.items()]
 
 
 def _is_same(plugin: PluginDescriptor, other: PluginDescriptor | None) -> bool:
-    """One plugin that arrives by two channels is no clash."""
+    """Recognise a plugin that was loaded twice, as by an entry point and by a package scan. That is not a clash."""
     return other is not None and (plugin.source, plugin.capabilities) == (other.source, other.capabilities)
 
 
-def _broken(plugins: list[PluginDescriptor], catalogue: Catalogue) -> dict[PluginDescriptor, str]:
-    connecting = [plugin.plugin_id for plugin in plugins if plugin.connects]
-    faults = {plugin: "\n".join(missing_references(plugin, catalogue, connecting)) for plugin in plugins}
+def _broken(arriving: list[PluginDescriptor], present: list[PluginDescriptor]) -> dict[PluginDescriptor, str]:
+    plugins = {plugin.plugin_id: plugin for plugin in (*present, *arriving)}
+    catalogue = catalogue_of(plugins.values())
+    connecting = [id for id, plugin in plugins.items() if plugin.connects]
+    faults = {
+        plugin: "\n".join([*unmet_requirements(plugin, plugins), *missing_references(plugin, catalogue, connecting)])
+        for plugin in arriving
+    }
     broken = {plugin: fault for plugin, fault in faults.items() if fault}
-    if not broken and (cycle := find_cycle(catalogue.values(), catalogue)):
-        in_cycle = {plugin_of(catalogue[id]) for id in cycle}
-        culprit = [plugin for plugin in plugins if plugin in in_cycle][-1]
-        broken[culprit] = cycle_message(cycle, catalogue)
+    if not broken and (cycle := find_cycle(arriving, catalogue, plugins)):
+        members, message = cycle
+        broken[([plugin for plugin in arriving if plugin.plugin_id in members] or arriving)[-1]] = message
     return broken
 
 
-def _lenders_first(
-    plugins: list[PluginDescriptor], catalogue: Catalogue, installed: set[str]
-) -> Iterator[list[PluginDescriptor]]:
-    """One by one, except for those that borrow from each other."""
+def _providers_first(plugins: list[PluginDescriptor], catalogue: Catalogue) -> Iterator[list[PluginDescriptor]]:
+    """Yield plugins one by one, each after those that it needs. Those that need each other come last, together."""
     plugins = sorted(plugins, key=lambda plugin: not plugin.connects)
+    waiting = {plugin.plugin_id for plugin in plugins}
     while plugins:
         later = []
         for plugin in plugins:
-            own = {each.capability_id for each in plugin.capabilities}
-            if all(
-                id in own or id in installed for each in plugin.capabilities for id in borrowed_ids(each, catalogue)
-            ):
-                installed |= own
+            lenders = {catalogue[id].plugin_id for each in plugin.capabilities for id in borrowed_ids(each, catalogue)}
+            if waiting.isdisjoint((lenders | required_plugin_ids(plugin)) - {plugin.plugin_id}):
+                waiting.remove(plugin.plugin_id)
                 yield [plugin]
             else:
                 later.append(plugin)

@@ -1,4 +1,4 @@
-"""Starts each plugin on its first use, and shuts them down in reverse order."""
+"""Starts each plugin on its first use, after the plugins that it requires, and stops plugins in reverse order."""
 
 import asyncio
 import copy
@@ -11,10 +11,12 @@ from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
-from regnexe_core.plugins.descriptors import PluginDescriptor, code_of
+from regnexe_core.marketplace.protocol import Marketplace, TracksPlugins, installed_plugins
+from regnexe_core.plugins.descriptors import PluginDescriptor, code_of, required_plugin_ids
 
 logger = logging.getLogger("regnexe")
 Configure = Callable[[PluginDescriptor, type[BaseModel]], BaseModel]
@@ -22,7 +24,10 @@ Configure = Callable[[PluginDescriptor, type[BaseModel]], BaseModel]
 
 @dataclass(eq=False)
 class _Entered:
-    """An async context manager, held open by a task of its own: many must be left in the task that entered them."""
+    """An async context manager that is open.
+
+    A task of its own holds it open, because many context managers must be exited by the task that entered them.
+    """
 
     instance: Any
     loop: asyncio.AbstractEventLoop
@@ -38,7 +43,7 @@ class _Entered:
 
 @dataclass(eq=False)
 class _Started:
-    """One object: a plugin, or one of its nested sub-agents."""
+    """A constructed plugin, or one of its nested sub-agents."""
 
     instance: Any
     make_another: Callable[[], Any]
@@ -48,21 +53,46 @@ class _Started:
 class Activation:
     """The running plugins of one agent. Safe to use from several threads and event loops."""
 
-    def __init__(self, configure: Configure, threads: Executor) -> None:
-        self._configure, self._threads = configure, threads
-        self._started: dict[tuple[PluginDescriptor, type | None], Future[_Started]] = {}
+    def __init__(self, configure: Configure, threads: Executor, marketplace: Marketplace | None = None) -> None:
+        self._configure, self._threads, self._marketplace = configure, threads, marketplace
+        self._tracker = marketplace if isinstance(marketplace, TracksPlugins) else None
+        # The keys are weak, so that the instance of a replaced plugin is freed once no call refers to it.
+        self._started: WeakKeyDictionary[PluginDescriptor, dict[type | None, Future[_Started]]] = WeakKeyDictionary()
         self._open: list[tuple[PluginDescriptor, Any]] = []
         self._users: Counter[PluginDescriptor] = Counter()
         self._lock = threading.Lock()
 
     async def instance(self, plugin: PluginDescriptor, owner: type | None = None) -> Any:
-        """The plugin's instance, or that of its nested class `owner`. A start that failed is tried again next time."""
+        """Return the instance of a plugin, or of its nested class `owner`, and start it if need be.
+
+        Raises whatever the constructor or `__enter__` raises. A start that failed is tried again next time.
+        """
+        if plugin.requires:
+            for required in self._requirements_of(plugin, {plugin.plugin_id}):
+                await self._running(required, None)
+        return await self._running(plugin, owner)
+
+    def _requirements_of(self, plugin: PluginDescriptor, seen: set[str]) -> Iterator[PluginDescriptor]:
+        """Yield the plugins that one requires, directly or not, each after those that it requires itself."""
+        for id in sorted(required_plugin_ids(plugin)):
+            # A plugin that connects is left to `ToolSources`, which connects it before any call.
+            if id not in seen and (required := self._find(id)) and not required.connects:
+                seen.add(id)
+                yield from self._requirements_of(required, seen)
+                yield required
+
+    def _find(self, plugin_id: str) -> PluginDescriptor | None:
+        if self._tracker:
+            return self._tracker.find_plugin(plugin_id)
+        installed = [] if self._marketplace is None else installed_plugins(self._marketplace)
+        return next((each for each in installed if each.plugin_id == plugin_id), None)
+
+    async def _running(self, plugin: PluginDescriptor, owner: type | None) -> Any:
         with self._lock:
-            future = self._started.get((plugin, owner))
+            futures = self._started.setdefault(plugin, {})
+            future = futures.get(owner)
             if future is None or (future.done() and future.exception()):
-                future = self._started[plugin, owner] = self._threads.submit(
-                    copy_context().run, self._start, plugin, owner
-                )
+                future = futures[owner] = self._threads.submit(copy_context().run, self._start, plugin, owner)
         started: _Started = await _result(future)
         if not hasattr(started.instance, "__aenter__"):
             return started.instance
@@ -92,7 +122,7 @@ class Activation:
             for each in started.entered:
                 if each.loop is loop:
                     return each
-            # What one loop opened is useless to another, so a second loop at the same time gets a second instance.
+            # Async resources work only on the loop that opened them, so a second loop gets a second instance.
             in_use = any(each.instance is started.instance for each in started.entered)
             entered = _Entered(started.make_another() if in_use else started.instance, loop)
             started.entered.append(entered)
@@ -106,7 +136,7 @@ class Activation:
                     self._open = [each for each in self._open if not isinstance(each[1], _Entered) or each[1].alive]
                     self._open.append((plugin, entered))
                 entered.ready.set_result(None)
-                with suppress(asyncio.CancelledError):  # The loop is closing, which is no fault of the plugin's.
+                with suppress(asyncio.CancelledError):  # The loop is closing. The plugin should exit normally.
                     await entered.stop.wait()
         except (Exception, SystemExit) as error:
             if entered.ready.done():
@@ -120,6 +150,7 @@ class Activation:
 
     @contextmanager
     def using(self, plugin: PluginDescriptor) -> Iterator[None]:
+        """Keep a plugin out of `idle()` while a call uses it."""
         with self._lock:
             self._users[plugin] += 1
         try:
@@ -129,20 +160,28 @@ class Activation:
                 self._users -= Counter([plugin])
 
     def idle(self) -> set[PluginDescriptor]:
-        """The plugins that hold something open, and that no call is using."""
+        """Return the plugins that are open context managers, and that no call is using."""
         with self._lock:
             return {plugin for plugin, _ in self._open if plugin not in self._users}
 
     def plugins(self) -> set[PluginDescriptor]:
+        """Return every plugin that has been started."""
         with self._lock:
-            return {plugin for plugin, _ in self._started}
+            return set(self._started)
 
     async def stop(self, plugins: set[PluginDescriptor], blocked: asyncio.AbstractEventLoop | None = None) -> None:
-        """`blocked` is a loop that waits for this call, and so can leave its plugins only afterwards."""
+        """Exit plugins in the reverse order of their start, but each before the plugins that it requires.
+
+        `blocked` is an event loop whose thread is waiting for this call. Plugins that were entered on it are told
+        to exit, and not waited for. A failure to exit is logged.
+        """
         with self._lock:
             closing = [each for each in self._open if each[0] in plugins]
             self._open = [each for each in self._open if each[0] not in plugins]
-            self._started = {key: future for key, future in self._started.items() if key[0] not in plugins}
+            for plugin in plugins:
+                self._started.pop(plugin, None)
+        # The order of starting is not enough: after a replacement, a plugin is older than the one that it requires.
+        closing.sort(key=lambda each: len(self._all_required_ids(each[0])))
         for plugin, opened in reversed(closing):
             try:
                 if not isinstance(opened, _Entered):
@@ -153,6 +192,10 @@ class Activation:
                         await _result(opened.exited)
             except Exception:
                 logger.exception("Plugin %r failed to shut down.", plugin.plugin_id)
+
+    def _all_required_ids(self, plugin: PluginDescriptor) -> set[str]:
+        indirect = (required_plugin_ids(each) for each in self._requirements_of(plugin, {plugin.plugin_id}))
+        return set(required_plugin_ids(plugin)).union(*indirect)
 
 
 async def _in_thread(function: Callable[..., Any], *arguments: Any) -> None:
@@ -165,5 +208,5 @@ async def _in_thread(function: Callable[..., Any], *arguments: Any) -> None:
 
 
 async def _result(future: "Future[Any]") -> Any:
-    """Shielded, since others may wait for the same start."""
+    """Await a future without cancelling it if this task is cancelled, since other calls may be waiting for it too."""
     return future.result() if future.done() else await asyncio.shield(asyncio.wrap_future(future))

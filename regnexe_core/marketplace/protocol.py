@@ -1,10 +1,10 @@
-"""What an agent needs from a marketplace."""
+"""What an agent needs from a marketplace, and the optional protocols that a marketplace may add."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor
+from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor, plugin_of
 
 ChangeCheck = Callable[[Sequence[PluginDescriptor]], None]
 """Takes the plugins that are about to be installed or to replace others. Raises `PluginError` to refuse them."""
@@ -30,13 +30,16 @@ class Marketplace(Protocol):
         """What discovery could not load. `build()` adds to this list."""
 
     def install(self, *plugins: Any) -> None:
-        """Add plugins: classes, instances or descriptors. Those that borrow from each other come in one call."""
+        """Add plugins: classes, instances or descriptors. Those that borrow from each other must come in one call.
+
+        Raises `PluginError`, and changes nothing, if any of them has a mistake or does not fit with the rest.
+        """
 
     def install_skill_agent(self, capability_id: str, config: Mapping[str, Any]) -> None:
         """Add a skill from its dict form."""
 
     def uninstall(self, plugin_id: str) -> None:
-        """Remove a plugin, unless another borrows from it."""
+        """Remove a plugin. Raises `PluginError` if another plugin requires it or borrows from it."""
 
     def enable(self, id: str) -> None:
         """Undo `disable`."""
@@ -45,13 +48,13 @@ class Marketplace(Protocol):
         """Hide a plugin or one capability. Skills and sub-agents that borrow it go on without it."""
 
     def capabilities(self) -> list[CapabilityDescriptor]:
-        """Every enabled public capability, in a stable order."""
+        """Return every enabled public capability, in a stable order."""
 
     def resolve(self, capability_id: str) -> CapabilityDescriptor:
-        """An enabled public capability, or `PluginError`."""
+        """Return the enabled public capability with this id or former id. Raises `PluginError` if there is none."""
 
     def search(self, query: str, *, limit: int = 10, tags: Iterable[str] | None = None) -> list[CapabilityDescriptor]:
-        """The best matches for any text, best first, among those that have all of `tags`."""
+        """Return the best matches for any text, best first, among those that have all of `tags`."""
 
 
 @runtime_checkable
@@ -60,3 +63,43 @@ class ChecksChanges(Protocol):
 
     def add_check(self, check: ChangeCheck) -> Callable[[], None]:
         """Call `check` before each install or replacement takes effect. Return a function that removes the check."""
+
+
+@runtime_checkable
+class ReplacesPlugins(Marketplace, Protocol):
+    """A marketplace that can also upgrade plugins while agents run, as `SimpleMarketplace` can."""
+
+    def replace(self, *plugins: Any, install: Iterable[Any] = (), uninstall: Iterable[str] = ()) -> None:
+        """Put new versions in place of the installed plugins with the same ids, all at once.
+
+        `install` and `uninstall` add and remove other plugins in the same change. Calls that have begun finish on
+        the old version. Raises `PluginError`, and changes nothing, if the result would be broken.
+        """
+
+
+@runtime_checkable
+class TracksPlugins(Protocol):
+    """Optional for a marketplace: it knows its plugins, and not only their enabled capabilities.
+
+    Without it an agent finds plugins through `capabilities()`, connects only the MCP servers that it was built with,
+    and changes their tools by `uninstall` and `install`.
+    """
+
+    def plugins(self) -> list[PluginDescriptor]:
+        """Return every installed plugin, also those that are disabled or have no capability."""
+
+    def find_plugin(self, plugin_id: str) -> PluginDescriptor | None:
+        """Return the installed plugin with this id, or `None`."""
+
+    def tool_sources(self) -> list[PluginDescriptor]:
+        """Return the enabled plugins whose tools are known only once they connect, as they were installed."""
+
+    def update_tools(self, plugin: PluginDescriptor) -> None:
+        """Take the tools that one of those plugins now lists. Raises `PluginError` if one of their ids is taken."""
+
+
+def installed_plugins(marketplace: Marketplace) -> list[PluginDescriptor]:
+    """Return the plugins of any marketplace, as far as it can tell."""
+    if isinstance(marketplace, TracksPlugins):
+        return marketplace.plugins()
+    return list({each.plugin_id: plugin_of(each) for each in marketplace.capabilities()}.values())

@@ -1,4 +1,4 @@
-"""Plugins whose tools are known only once they connect, such as MCP servers."""
+"""Keeps the marketplace up to date with plugins whose tools are known only once they connect, such as MCP servers."""
 
 import asyncio
 import logging
@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from regnexe_core.errors import PluginError
 from regnexe_core.marketplace.lifecycle import Activation
-from regnexe_core.marketplace.protocol import Marketplace, Problem
-from regnexe_core.marketplace.references import missing_references
-from regnexe_core.marketplace.registry import SimpleMarketplace
+from regnexe_core.marketplace.protocol import Marketplace, Problem, TracksPlugins, installed_plugins
+from regnexe_core.marketplace.references import catalogue_of, missing_references
+from regnexe_core.marketplace.registry import UnknownCapabilityError
+from regnexe_core.plugins.collector import Collector
 from regnexe_core.plugins.descriptors import PluginDescriptor, all_ids, plugin_of
 from regnexe_core.plugins.members import found_tool
-from regnexe_core.plugins.scanner import Scan
 from regnexe_core.plugins.tools import Tool
 
 logger = logging.getLogger("regnexe")
@@ -21,7 +21,10 @@ RuleCheck = Callable[[Iterable[str], Sequence[str]], list[str]]
 
 
 class ToolSources:
-    """Keeps the marketplace's view of each such plugin equal to what the plugin lists."""
+    """Asks each plugin that connects for its tools, and puts them in the marketplace.
+
+    `built_with` holds those that the agent was built with, for a marketplace that cannot list them itself.
+    """
 
     def __init__(
         self,
@@ -30,18 +33,21 @@ class ToolSources:
         unmatched_rules: RuleCheck,
         built_with: Sequence[PluginDescriptor],
     ) -> None:
-        self._marketplace, self._activation, self._built_with = marketplace, activation, built_with
-        self._unmatched_rules = unmatched_rules
+        self._marketplace, self._activation, self._unmatched_rules = marketplace, activation, unmatched_rules
+        self._tracker = marketplace if isinstance(marketplace, TracksPlugins) else None
+        self._built_with = () if self._tracker else built_with
         self._listed: dict[PluginDescriptor, Sequence[Tool]] = {}
         self._down: dict[PluginDescriptor, Problem] = {}
         self._checked: set[PluginDescriptor] = set()
 
     def _plugins(self) -> Sequence[PluginDescriptor]:
-        marketplace = self._marketplace
-        return marketplace._connecting() if isinstance(marketplace, SimpleMarketplace) else self._built_with
+        return self._tracker.tool_sources() if self._tracker else self._built_with
 
     async def connect(self) -> None:
-        """Try them all, and raise `PluginError` for a borrowed id or an approval rule that proves to match nothing."""
+        """Connect them all. One that fails becomes a problem of the marketplace.
+
+        Raises `PluginError` if a borrowed id or a rule turns out to match none of their tools.
+        """
         if plugins := self._plugins():
             await asyncio.gather(*map(self._list, plugins))
             if not self._checked.issuperset(self._listed):
@@ -49,16 +55,24 @@ class ToolSources:
                 self._checked.update(self._listed)
 
     async def refresh(self) -> None:
-        """Between steps. One that is down is left for the next run, so that its timeout is paid once."""
+        """Ask for the tools again between two steps. One that is down waits for the next run, to spare its timeout."""
         for plugin in self._plugins():
             if plugin not in self._down:
                 await self._list(plugin)
 
     def is_gone(self, plugin: PluginDescriptor) -> bool:
-        """It was uninstalled or disabled, so its connection can be closed."""
-        return plugin not in self._plugins()
+        """Return whether a running plugin can be stopped: it is uninstalled, replaced, or a disabled tool source."""
+        if plugin.connects:
+            return plugin not in self._plugins()
+        if self._tracker:
+            return self._tracker.find_plugin(plugin.plugin_id) is not plugin
+        try:
+            return plugin_of(self._marketplace.resolve(plugin.capabilities[0].capability_id)) is not plugin
+        except (PluginError, LookupError) as error:
+            return isinstance(error, UnknownCapabilityError)  # A plugin that is only disabled keeps running.
 
     def why_down(self, capability_id: str) -> str | None:
+        """Return why the plugin that would have this capability could not connect, if that is the case."""
         return next(
             (str(why) for each, why in self._down.items() if capability_id.startswith(f"{each.plugin_id}.")), None
         )
@@ -68,29 +82,40 @@ class ToolSources:
             with self._activation.using(plugin):
                 tools = await (await self._activation.instance(plugin)).list_tools()
             if tools is not self._listed.get(plugin):
-                self._relist(self._with_tools(plugin, tools))
-                self._listed[plugin] = tools
+                self._take(plugin, tools)
         except (Exception, SystemExit) as error:
             self._down[plugin] = self._report(plugin, f"it could not connect: {str(error) or type(error).__name__}")
         else:
-            if (problem := self._down.pop(plugin, None)) in self._marketplace.problems:
-                self._marketplace.problems.remove(problem)
+            for each in [each for each in self._down if each.plugin_id == plugin.plugin_id]:
+                if (problem := self._down.pop(each)) in self._marketplace.problems:
+                    self._marketplace.problems.remove(problem)
 
-    def _with_tools(self, plugin: PluginDescriptor, tools: Sequence[Tool]) -> PluginDescriptor:
-        scan = Scan(plugin.plugin_id, plugin.source)
-        for tool in filter(None, map(found_tool, tools)):
-            scan.add_tool(tool, f"{plugin.plugin_id}.{tool.name}", scan.public)
-        while scan.mistakes:  # They are the server's, which the user cannot mend: the other tools still serve.
-            self._report(plugin, scan.mistakes.pop(0))
-        listed = scan.finish({"tags": plugin.tags})
-        return replace(plugin, capabilities=listed.capabilities, _code=listed._code, _origin=plugin)
-
-    def _relist(self, plugin: PluginDescriptor) -> None:
-        if isinstance(self._marketplace, SimpleMarketplace):
-            self._marketplace._relist(plugin)
+    def _take(self, plugin: PluginDescriptor, tools: Sequence[Tool]) -> None:
+        """Put a new list of tools in the marketplace, unless it would leave a rule without its target."""
+        listed = self._with_tools(plugin, tools)
+        if plugin in self._checked and (lost := self._rules_lost_to(listed)):
+            # The tool may have been renamed, and under its new name it would run without the rule.
+            self._report(plugin, f"its tools have changed, and the new ones are not offered. {' '.join(lost)}")
+        elif self._tracker:
+            self._tracker.update_tools(listed)
         else:
             self._marketplace.uninstall(plugin.plugin_id)
-            self._marketplace.install(plugin)
+            self._marketplace.install(listed)
+        self._listed[plugin] = tools
+
+    def _with_tools(self, plugin: PluginDescriptor, tools: Sequence[Tool]) -> PluginDescriptor:
+        """Return a copy of a plugin that has these tools. A faulty tool is reported and left out."""
+        collector = Collector(plugin.plugin_id, plugin.source)
+        for thing in tools:
+            try:
+                if tool := found_tool(thing):
+                    collector.add_tool(tool)
+            except Exception as error:
+                collector.mistakes.append(f"tool {getattr(thing, 'name', '')!r} cannot be read: {error}")
+        for mistake in collector.take_mistakes():
+            self._report(plugin, mistake)
+        fields = collector.finish({"tags": plugin.tags})
+        return replace(plugin, capabilities=fields["capabilities"], _code=fields["_code"], _origin=plugin)
 
     def _report(self, plugin: PluginDescriptor, reason: str) -> Problem:
         problem = Problem(f"plugin {plugin.plugin_id!r}", reason)
@@ -100,11 +125,22 @@ class ToolSources:
         return problem
 
     def _check_mentions(self) -> None:
-        marketplace = self._marketplace
-        shown = marketplace._all() if isinstance(marketplace, SimpleMarketplace) else marketplace.capabilities()
-        catalogue = {each.capability_id: each for each in shown}
-        plugins = dict.fromkeys(map(plugin_of, shown))
-        waiting = [each.plugin_id for each in (*self._built_with, *self._plugins()) if each not in self._listed]
+        plugins = installed_plugins(self._marketplace)
+        catalogue, waiting = catalogue_of(plugins), self._not_listed(plugins)
         mistakes = [mistake for plugin in plugins for mistake in missing_references(plugin, catalogue, waiting)]
-        if mistakes := mistakes + self._unmatched_rules((id for each in plugins for id in all_ids(each)), waiting):
+        if mistakes := mistakes + self._rules_without_target(plugins):
             raise PluginError("\n".join(mistakes))
+
+    def _rules_lost_to(self, listed: PluginDescriptor) -> list[str]:
+        before = installed_plugins(self._marketplace)
+        after = [*(each for each in before if each.plugin_id != listed.plugin_id), listed]
+        lost, lost_already = self._rules_without_target(after), self._rules_without_target(before)
+        return lost if len(lost) > len(lost_already) else []
+
+    def _rules_without_target(self, plugins: list[PluginDescriptor]) -> list[str]:
+        return self._unmatched_rules([id for each in plugins for id in all_ids(each)], self._not_listed(plugins))
+
+    def _not_listed(self, plugins: list[PluginDescriptor]) -> list[str]:
+        """Return the ids of the plugins that connect and have never listed their tools."""
+        sources = [*self._built_with, *(each._origin or each for each in plugins if each.connects)]
+        return [each.plugin_id for each in sources if each not in self._listed]

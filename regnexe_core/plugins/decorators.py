@@ -1,13 +1,18 @@
 """The decorators. They only attach a mark: the scanner reads the marks, and reports what is wrong with them."""
 
+import copy
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial, update_wrapper
+from types import FunctionType, MethodType
 from typing import Any, Literal, Never, TypeVar, overload
 
 from pydantic import BaseModel
 
 from regnexe_core.errors import PluginError
 from regnexe_core.plugins.source_locations import caller_place, enclosing_names
+from regnexe_core.plugins.strategy import PlanAndReflect, StrategyName
 from regnexe_core.plugins.tools import Gate, Tool
 
 Class = TypeVar("Class", bound=type)
@@ -18,6 +23,8 @@ MARK = "__regnexe__"
 
 @dataclass(frozen=True)
 class Mark:
+    """What a decorator was given, and where it stands."""
+
     kind: Kind
     options: dict[str, Any]
     place: str
@@ -26,6 +33,7 @@ class Mark:
 
 
 def mark_of(thing: Any) -> Mark | None:
+    """Return the mark that a decorator put on a class, a function or a method, if there is one."""
     mark = getattr(getattr(thing, "__func__", thing), MARK, None)
     return mark if isinstance(mark, Mark) else None
 
@@ -42,10 +50,35 @@ def _marker(kind: Kind, **options: Any) -> Callable[[Any], Any]:
         if not callable(target) or isinstance(target, type) == (kind == "tool"):
             shape = "a function or a method" if kind == "tool" else "a class"
             raise PluginError(f"a {kind} is {shape}, but its decorator ({place}) is on {thing!r}.")
+        if _is_shared(thing):
+            thing = _own_copy(thing)
+            target = getattr(thing, "__func__", thing)
         setattr(target, MARK, Mark(kind, options, place, enclosing_names(target) if kind == "tool" else {}))
         return thing
 
     return attach
+
+
+def _is_shared(thing: Any) -> bool:
+    """Return whether a mark on this object would reach others, replace an earlier mark, or be impossible."""
+    attributes = getattr(getattr(thing, "__func__", thing), "__dict__", None)
+    return isinstance(thing, MethodType) or attributes is None or MARK in attributes
+
+
+def _own_copy(thing: Any) -> Any:
+    """Return an object that behaves as `thing` does, and can carry a mark of its own."""
+    if isinstance(thing, type):
+        names = {name: getattr(thing, name) for name in ("__module__", "__qualname__", "__doc__")}
+        return type(thing)(thing.__name__, (thing,), names)  # type: ignore[misc]
+    if isinstance(thing, MethodType):
+        return MethodType(_own_copy(thing.__func__), thing.__self__)
+    if isinstance(thing, classmethod | staticmethod):
+        return type(thing)(_own_copy(thing.__func__))
+    if isinstance(thing, FunctionType):
+        twin = FunctionType(thing.__code__, thing.__globals__, None, thing.__defaults__, thing.__closure__)
+        twin.__kwdefaults__ = copy.copy(thing.__kwdefaults__)
+        return update_wrapper(twin, thing)
+    return partial(thing)
 
 
 def plugin(
@@ -61,8 +94,15 @@ def plugin(
 ) -> Callable[[Class], Class]:
     """Make a class a plugin: a bundle of tools, skills and sub-agents whose ids start with `id`.
 
-    `instructions` enters the system prompt while any of its capabilities is offered. `config` is a pydantic model,
-    which the constructor receives, validated.
+    Args:
+        id: The start of the id of each capability, as in "weather.get_weather".
+        name: The name shown in listings. It defaults to `id`.
+        description: Shown in listings, and counted in search. It defaults to the docstring.
+        version: What other plugins' `requires` are checked against. An approval holds for one version.
+        tags: Tags for the plugin and each of its capabilities.
+        instructions: A guide that is in the system prompt while any of the plugin's capabilities is offered.
+        config: A pydantic model. The constructor receives an instance of it, filled from the agent's settings.
+        requires: The plugins that this one needs, such as "crm>=1.2,<2". "regnexe>=0.2" checks Regnexe itself.
     """
     return _marker("plugin", **locals())
 
@@ -83,9 +123,14 @@ def agent_tool(
     examples: Sequence[str] = (),
 ) -> Callable[[Function], Function]: ...
 def agent_tool(description: Any = None, **options: Any) -> Any:
-    """Make a method a tool: public in a plugin, private in a sub-agent. The description defaults to the docstring.
+    """Make a method a tool. In a plugin it is public, and in a sub-agent it is private.
 
-    A `read_only` or `idempotent` tool may run again after a crash or a timeout. Any other waits for a person's word.
+    Args:
+        description: What the model is told. It defaults to the docstring.
+        **options: `name` defaults to the method's name, and `aliases` lists its former names. `tags` and
+            `examples` help search. A `read_only` or `idempotent` tool may run again after a crash or a timeout,
+            while any other waits for a person to decide. `requires_approval` is a bool, or a function of the
+            arguments. `timeout` is in seconds.
     """
     if description is None or isinstance(description, str):
         return _marker("tool", description=description, **options)
@@ -93,7 +138,7 @@ def agent_tool(description: Any = None, **options: Any) -> Any:
 
 
 tool = agent_tool
-"""`agent_tool`, under the name that reads well on a plain function."""
+"""Make a plain function a tool. This is `agent_tool` under another name."""
 
 
 def agent_skill(
@@ -104,13 +149,27 @@ def agent_skill(
     allowed_tools: Sequence[str] = (),
     tags: Sequence[str] = (),
     context: Literal["fork", "inline"] = "fork",
+    folder: str | os.PathLike[str] | None = None,
     aliases: Sequence[str] = (),
     examples: Sequence[str] = (),
     **mistaken: Never,
 ) -> Callable[[Class], Class]:
-    """Make a class a skill: a prompt that runs on its caller's model, with the public tools that it borrows."""
-    options = {"description": description, "system_prompt": system_prompt, "allowed_tools": allowed_tools, "tags": tags}
-    return _marker("skill", id=id, context=context, aliases=aliases, examples=examples, **options, **mistaken)
+    """Make a class a skill: a prompt that runs on its caller's model, with the public tools that it borrows.
+
+    Args:
+        id: Its name within its plugin.
+        description: What the calling model is told. It defaults to the docstring.
+        system_prompt: The instructions. `$ARGUMENTS` stands for the task.
+        allowed_tools: The ids or globs of the public capabilities that it borrows.
+        tags: Tags for search.
+        context: "fork" starts a child run, and "inline" adds the instructions to the caller's conversation.
+        folder: A folder of files that the model may read, relative to the module that holds the class.
+        aliases: Its former names.
+        examples: Requests that it serves. They count in search, and never reach a model.
+        **mistaken: Any other option is reported as a mistake when the plugin is loaded.
+    """
+    options = {name: value for name, value in locals().items() if name != "mistaken"}
+    return _marker("skill", **options, **mistaken)
 
 
 def agent_subagent(
@@ -123,11 +182,23 @@ def agent_subagent(
     allowed_tools: Sequence[str] = (),
     tags: Sequence[str] = (),
     output_type: Any = None,
+    strategy: StrategyName | PlanAndReflect | None = None,
     aliases: Sequence[str] = (),
     examples: Sequence[str] = (),
 ) -> Callable[[Class], Class]:
-    """Make a class a sub-agent. Its tool methods and `tools` are private to it; it may also borrow public ones.
+    """Make a class a sub-agent: a child run with its own prompt, model and private tools.
 
-    `model` is a model or "vendor:model". `None` and "inherit" mean the caller's.
+    Args:
+        id: Its name within its plugin.
+        description: What the calling model is told. It defaults to the docstring.
+        system_prompt: The instructions. `$ARGUMENTS` stands for the task.
+        model: A model, "vendor:model" or the name of a `[models]` table. `None` and "inherit" mean the caller's.
+        tools: Functions or `Tool` objects that it owns, beside the tool methods of the class.
+        allowed_tools: The ids or globs of the public capabilities that it borrows.
+        tags: Tags for search.
+        output_type: A type or a JSON Schema that its answer must fit. The caller gets the answer as JSON.
+        strategy: "plan" or a `PlanAndReflect` makes it work in rounds. The default is the plain loop.
+        aliases: Its former names.
+        examples: Requests that it serves. They count in search, and never reach a model.
     """
     return _marker("sub-agent", **locals())

@@ -1,4 +1,4 @@
-"""LangChain tools, known by their shape so that LangChain is never imported."""
+"""Adapts LangChain tools. They are recognised by their attributes, so LangChain is never imported."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -13,10 +13,12 @@ from regnexe_core.plugins.tools import Tool
 
 
 def is_langchain_tool(thing: Any) -> bool:
+    """Return whether an object has the attributes of a LangChain tool."""
+
     def has(*names: str) -> bool:
         return any(name in attributes for name in names)
 
-    attributes = dir(thing)  # Not hasattr, which would run properties.
+    attributes = dir(thing)  # `hasattr` would run properties.
     return (
         not isinstance(thing, type)
         and has("name")
@@ -27,6 +29,7 @@ def is_langchain_tool(thing: Any) -> bool:
 
 
 def from_langchain(tool: Any) -> Tool:
+    """Return a LangChain tool as a `Tool`. Raises `PluginError` if its arguments have no JSON Schema."""
     try:
         parameters = _parameters(tool)
     except Exception as error:
@@ -44,7 +47,7 @@ def from_langchain(tool: Any) -> Tool:
 
 def _parameters(tool: Any) -> Json:
     declared = getattr(tool, "args_schema", None)
-    # Of the three, only tool_call_schema leaves out injected arguments.
+    # `tool_call_schema` is preferred because, unlike `args_schema` and `args`, it leaves out injected arguments.
     schema = getattr(tool, "tool_call_schema", None) or declared
     if schema is None or (declared is None and _takes_one_string(tool)):
         arguments = dict(tool.args)
@@ -58,7 +61,7 @@ def _parameters(tool: Any) -> Json:
 
 
 def _takes_one_string(tool: Any) -> bool:
-    """The single-input `Tool`, whose tool_call_schema describes LangChain's own plumbing."""
+    """Recognise LangChain's single-input `Tool`, whose `tool_call_schema` lists internal parameters."""
     return list(getattr(tool, "args", ())) == ["tool_input"]
 
 
@@ -66,7 +69,7 @@ def _handler(tool: Any, parameters: Json) -> Callable[..., Any]:
     hidden = _field_names(getattr(tool, "args_schema", None)) - parameters.get("properties", {}).keys()
 
     async def handler(**arguments: Any) -> Any:
-        # LangChain would take an injected argument from whoever sends it.
+        # LangChain would accept an injected argument even from a model, so those are dropped here.
         arguments = {name: value for name, value in arguments.items() if name not in hidden}
         try:
             if hasattr(tool, "ainvoke"):

@@ -1,4 +1,4 @@
-"""Finds the tools and nested classes that a class has, and brings every way of writing a tool to one shape."""
+"""Finds the tools and nested classes of a class, and gives every way of writing a tool one common form."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -23,21 +23,27 @@ from regnexe_core.plugins.tools import Tool
 
 @dataclass(frozen=True)
 class FoundTool:
+    """A tool that has been found but not yet checked."""
+
     origin: Any
     """The function or the `Tool`."""
     label: str
+    """What error messages call it."""
     place: str
     options: Mapping[str, Any]
     target: Callable[..., Any] | str
+    """The function to call, or the name of the method."""
     is_method: bool = False
     names: Mapping[str, Any] = field(default_factory=dict)
+    """Local names that its postponed annotations need."""
 
     @property
     def name(self) -> str:
+        """The last part of the tool's id."""
         return str(self.options.get("name") or self.label.rpartition(".")[2])
 
     def read(self) -> tuple[str, Parameters]:
-        """The docstring's description, and the parameters."""
+        """Return the description from the docstring, and the parameters. Raises `PluginError` for a mistake."""
         if isinstance(self.origin, Tool):
             if not callable(self.origin.handler):
                 raise PluginError(f"has handler={self.origin.handler!r}. Give a function.")
@@ -55,7 +61,7 @@ class FoundTool:
 
 
 def found_tool(thing: Any) -> FoundTool | None:
-    """A tool that needs no instance: a function, with or without `@tool`, a `Tool` or a LangChain tool."""
+    """Return a function, with or without `@tool`, a `Tool` or a LangChain tool as a `FoundTool`; else `None`."""
     if is_langchain_tool(thing):
         thing = from_langchain(thing)
     if isinstance(thing, Tool):
@@ -70,7 +76,7 @@ def found_tool(thing: Any) -> FoundTool | None:
 
 
 def marked_members(cls: type) -> Iterator[FoundTool | tuple[type, Mark]]:
-    """In the order written, bases first. No property or other descriptor is run."""
+    """Yield the tools and decorated classes of a class in the order written, bases first. No property is run."""
     members: dict[str, tuple[Any, Mark | None]] = {}
     for base in reversed(cls.__mro__[:-1]):
         for name, member in vars(base).items():
@@ -92,7 +98,7 @@ def marked_members(cls: type) -> Iterator[FoundTool | tuple[type, Mark]]:
 
 
 def unmarked_holders(cls: type) -> list[type]:
-    """Nested classes whose tools would be lost: they have no decorator, and are the base of none that has."""
+    """Return the nested classes whose tools would be lost: they are neither decorated nor a decorated one's base."""
     nested = [each for each in vars(cls).values() if isinstance(each, type)]
     bases = {base for each in nested if mark_of(each) for base in each.__mro__}
     return [each for each in nested if each not in bases and any(marked_members(each))]

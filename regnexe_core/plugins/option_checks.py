@@ -1,24 +1,27 @@
-"""Checks what a decorator or a dict says about one capability.
+"""Reads and checks the options that a decorator or a dict gives for one capability.
 
-Each function raises `PluginError` with the rest of a sentence whose subject, the capability, the scanner supplies.
+Each function raises `PluginError` with the rest of a sentence. The collector puts the capability's name before it.
 """
 
 import inspect
 import json
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 
-from regnexe_core.errors import PluginError, did_you_mean
-from regnexe_core.plugins.requirements import Requirement
+from regnexe_core.errors import PluginError, RegnexeError, did_you_mean
+from regnexe_core.plugins.requirements import parse_requirement
 from regnexe_core.plugins.schema.json_schema import Json, schema_checker, schema_of
+from regnexe_core.plugins.strategy import PlanAndReflect, read_strategy
 
 _COMMON_OPTIONS = ("description", "name", "tags", "aliases", "examples")
 _AGENT_OPTIONS = ("id", *_COMMON_OPTIONS, "system_prompt", "tools", "allowed_tools", "model")
 TOOL_OPTIONS = (*_COMMON_OPTIONS, "read_only", "idempotent", "requires_approval", "timeout")
 SKILL_OPTIONS = (*_AGENT_OPTIONS, "context", "folder")
-SUB_AGENT_OPTIONS = (*_AGENT_OPTIONS, "output_type")
+SUB_AGENT_OPTIONS = (*_AGENT_OPTIONS, "output_type", "strategy")
 OWN_TOOLS_ELSEWHERE = (
     "A skill only borrows public tools by id. To own tools, make it a sub-agent (@agent_subagent); "
     "to group tools with a guide, make it a plugin with `instructions`."
@@ -26,18 +29,21 @@ OWN_TOOLS_ELSEWHERE = (
 
 
 def check_names(options: Mapping[str, Any], known: tuple[str, ...]) -> None:
+    """Refuse an option that is not `known`."""
     for name in options.keys() - set(known):
         hint = did_you_mean(str(name), known) or f" The options are: {', '.join(known)}."
         raise PluginError(f"has an unknown option {name!r}.{hint}")
 
 
 def checked_id(value: Any) -> str:
+    """Return a value that is fit to be an id."""
     if not isinstance(value, str) or not value.isprintable() or not value.strip(" .") or value != value.strip():
         raise PluginError(f"has {value!r} as its id. Give it a name such as 'get_weather'.")
     return value
 
 
 def text(options: Mapping[str, Any], name: str) -> str:
+    """Return an option that is a string, or "" if it is not given."""
     value = options.get(name) or ""
     if not isinstance(value, str):
         raise PluginError(f"has {name}={value!r}. Give a string.")
@@ -45,6 +51,7 @@ def text(options: Mapping[str, Any], name: str) -> str:
 
 
 def items(options: Mapping[str, Any], name: str) -> list[Any]:
+    """Return an option that is a list. A lone string is refused, since it would be read letter by letter."""
     value = options.get(name) or ()
     if isinstance(value, str) or not isinstance(value, Iterable):
         raise PluginError(f"has {name}={value!r}. Give a list: {name}=[{value!r}].")
@@ -52,6 +59,7 @@ def items(options: Mapping[str, Any], name: str) -> list[Any]:
 
 
 def tags(options: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the tags, as strings."""
     return tuple(map(str, items(options, "tags")))
 
 
@@ -73,7 +81,7 @@ def requires(options: Mapping[str, Any]) -> tuple[str, ...]:
     """Return the requirements of a plugin as they were written."""
     entries = strings(options, "requires")
     for entry in entries:
-        Requirement.parse(entry)
+        parse_requirement(entry)
     return entries
 
 
@@ -97,7 +105,33 @@ def output_schema(options: Mapping[str, Any]) -> Json | None:
     return schema
 
 
+def strategy(options: Mapping[str, Any]) -> PlanAndReflect | None:
+    """Return the strategy of a sub-agent, or `None` for the plain loop."""
+    try:
+        return read_strategy(options.get("strategy") or "loop")
+    except RegnexeError as error:
+        raise PluginError(f"has a strategy that cannot be used. {error}") from None
+
+
+def folder(options: Mapping[str, Any], cls: type | None, place: str) -> str | None:
+    """Return the absolute path of a skill's folder, which is given relative to the file that declares the skill."""
+    value = options.get("folder")
+    if value is None:
+        return None
+    if not isinstance(value, str | os.PathLike):
+        raise PluginError(f"has folder={value!r}. Give a path, such as 'references'.")
+    module_file = getattr(sys.modules.get(cls.__module__), "__file__", None) if cls else None
+    path = os.path.abspath(os.path.join(os.path.dirname(module_file or place), value))
+    if not os.path.isdir(path):
+        raise PluginError(
+            f"has folder={str(value)!r}, but {path} is not a folder. "
+            "Correct the path or, in a package, include the folder's files as package data."
+        )
+    return path
+
+
 def timeout(options: Mapping[str, Any]) -> float | None:
+    """Return the timeout in seconds, or `None` if there is none."""
     value = options.get("timeout")
     if value is not None and not (isinstance(value, int | float) and value > 0):
         raise PluginError(f"has timeout={value!r}. Give a positive number of seconds.")
@@ -105,7 +139,7 @@ def timeout(options: Mapping[str, Any]) -> float | None:
 
 
 def gate(options: Mapping[str, Any]) -> Callable[[dict[str, Any], Any], Any] | None:
-    """The predicate behind `requires_approval`, as a function of the arguments and the context."""
+    """Return the function behind `requires_approval`, made to take both the arguments and the context."""
     rule = options.get("requires_approval") or False
     if isinstance(rule, bool):
         return None
@@ -121,17 +155,18 @@ def gate(options: Mapping[str, Any]) -> Callable[[dict[str, Any], Any], Any] | N
 
 
 def accepts(function: Callable[..., Any], count: int) -> bool:
-    """Whether it can be called with so many positional arguments."""
+    """Return whether a function can be called with `count` positional arguments."""
     try:
         inspect.signature(function).bind(*[None] * count)
     except TypeError:
         return False
-    except ValueError:  # Built-in, with no signature to read.
+    except ValueError:  # Some built-in functions have no signature to read.
         pass
     return True
 
 
 def skill_context(options: Mapping[str, Any]) -> Any:
+    """Return "fork" or "inline", and refuse a skill that names a model."""
     if options.get("model") not in (None, "inherit"):
         raise PluginError(
             "has a model, but a skill always runs on its caller's. "
@@ -144,11 +179,14 @@ def skill_context(options: Mapping[str, Any]) -> Any:
 
 
 def model_name(options: Mapping[str, Any]) -> str | None:
+    """Return the name of a sub-agent's model, or `None` if it uses its caller's. `build()` checks that it exists."""
     model = options.get("model")
     if model in (None, "inherit"):
         return None
-    if isinstance(model, str) and all(model.partition(":")):
+    if isinstance(model, str) and model.strip(": ") == model != "":
         return model
     if hasattr(model, "complete"):
         return str(model.name)
-    raise PluginError(f"has model={model!r}. Give 'vendor:model', a model from ModelProvider, or 'inherit'.")
+    raise PluginError(
+        f"has model={model!r}. Give 'vendor:model', a name from [models], a model from ModelProvider, or 'inherit'."
+    )

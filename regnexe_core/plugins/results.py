@@ -1,8 +1,9 @@
 """What a tool may return, and how that becomes content for a model."""
 
+import copy
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass
 from enum import Enum
 from io import IOBase
@@ -19,6 +20,7 @@ MAX_RESULT_CHARACTERS = 50_000_000
 MAX_RESULT_VALUES = 2_000_000
 """The most values, counted at every depth, that one result may hold. This is what ends an endless generator."""
 MAX_RESULT_DEPTH = 100
+_WITHOUT_GENERATORS = (str, int, float, bytes, type(None), type, IOBase)
 _SHORTENED_OR_AN_ADDRESS = re.compile(r"\.\.\.|…| at 0x[0-9a-fA-F]+|^<.*>$")
 
 
@@ -111,6 +113,91 @@ def result_text(value: Any) -> str:
     return value if isinstance(value, str) else _json_text(_Converter(None).convert(value))
 
 
+def materialized(value: Any, should_stop: Callable[[], bool]) -> Any:
+    """Return a tool's value with each generator in it, at any depth, read into a list. All else stays as it is.
+
+    A generator's body is the tool's own code, so it has to run within the call: under its timeout, and while its
+    dependencies are open. `should_stop` is asked before each item.
+
+    Raises `ToolError` if the generators give more than a result may hold, or `should_stop` returned true.
+    """
+    return _GeneratorReader(should_stop).read(value, 0)
+
+
+class _GeneratorReader:
+    """Reads the generators in one value. A container is copied only if it holds one."""
+
+    def __init__(self, should_stop: Callable[[], bool]) -> None:
+        self._should_stop = should_stop
+        self._size = _Size()
+        self._enclosing: set[int] = set()
+
+    def read(self, value: Any, depth: int, *, is_generated: bool = False) -> Any:
+        if is_generated:
+            self._size.add(len(value) if isinstance(value, str | bytes) else 0)
+        # `to_content` refuses a value that is too deep or contains itself, so here it is only passed over.
+        if isinstance(value, _WITHOUT_GENERATORS) or depth > MAX_RESULT_DEPTH or id(value) in self._enclosing:
+            return value
+        self._enclosing.add(id(value))
+        try:
+            if isinstance(value, Iterator):
+                return self._exhaust(value, depth + 1)
+            read = ((key, part, self.read(part, depth + 1, is_generated=is_generated)) for key, part in _parts(value))
+            changed = {key: new for key, old, new in read if new is not old}
+            return _with_parts(value, changed) if changed else value
+        finally:
+            self._enclosing.discard(id(value))
+
+    def _exhaust(self, iterator: Iterator[Any], depth: int) -> list[Any]:
+        items = []
+        try:
+            for item in iterator:
+                if self._should_stop():
+                    raise _unusable("reading it was stopped")
+                items.append(self.read(item, depth, is_generated=True))
+        finally:
+            if isinstance(iterator, Generator):
+                iterator.close()
+        return items
+
+
+def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
+    """Return the keys and values of a container, or the names and values of an object's fields."""
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, list | tuple | deque):
+        return enumerate(value)
+    if is_dataclass(value):
+        return [(each.name, getattr(value, each.name, None)) for each in fields(value)]
+    return vars(value).items() if isinstance(value, BaseModel | SimpleNamespace) else ()
+
+
+def _with_parts(value: Any, changed: dict[Any, Any]) -> Any:
+    if isinstance(value, Mapping):
+        return {**value, **changed}
+    if isinstance(value, list | tuple | deque):
+        return [changed.get(position, item) for position, item in enumerate(value)]
+    twin = copy.copy(value)
+    for name, part in changed.items():
+        object.__setattr__(twin, name, part)  # The class may be frozen.
+    return twin
+
+
+class _Size:
+    """Counts the values and the characters of one result, and raises `ToolError` once either is over its limit."""
+
+    def __init__(self) -> None:
+        self._values = self._characters = 0
+
+    def add(self, characters: int) -> None:
+        self._values += 1
+        self._characters += characters
+        if self._values > MAX_RESULT_VALUES:
+            raise _unusable(f"it holds more than {MAX_RESULT_VALUES:,} values")
+        if self._characters > MAX_RESULT_CHARACTERS:
+            raise _unusable(f"it is longer than {MAX_RESULT_CHARACTERS:,} characters")
+
+
 def _json_text(plain: Any) -> str:
     return to_json(plain, inf_nan_mode="strings").decode()
 
@@ -125,12 +212,10 @@ class _Converter:
     def __init__(self, should_stop: Callable[[], bool] | None) -> None:
         self.files: list[File] = []
         self._should_stop = should_stop
-        self._characters = self._values = 0
+        self._size = _Size()
 
     def convert(self, value: Any, depth: int = 0) -> Any:
-        self._values += 1
-        if self._values > MAX_RESULT_VALUES:
-            raise _unusable(f"it holds more than {MAX_RESULT_VALUES:,} values")
+        self._size.add(len(value) if isinstance(value, str) else 0)
         if value is None or type(value) in (bool, int, float):
             return value
         if depth > MAX_RESULT_DEPTH:
@@ -158,9 +243,6 @@ class _Converter:
         return converted
 
     def _text(self, text: str) -> str:
-        self._characters += len(text)
-        if self._characters > MAX_RESULT_CHARACTERS:
-            raise _unusable(f"it is longer than {MAX_RESULT_CHARACTERS:,} characters")
         # A lone surrogate, as in the name of a file that is not UTF-8, cannot be encoded. It becomes U+FFFD.
         return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 

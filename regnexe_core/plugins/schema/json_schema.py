@@ -152,14 +152,17 @@ def _of_item(schema: Json, position: int) -> Any:
     return first[position] if position < len(first) else schema.get("items")
 
 
-def schema_checker(schema: Json) -> Callable[[Any], list[str]]:
-    """Return a function that lists what is wrong with a value. Raises `ValueError` if the schema itself is wrong."""
+def schema_checker(schema: Json, *, check_formats: bool = False) -> Callable[[Any], list[str]]:
+    """Return a function that lists what is wrong with a value. Raises `ValueError` if the schema itself is wrong.
+
+    With `check_formats`, a string must also fit its `format`, such as "date".
+    """
     import jsonschema_rs
 
     def refuse(uri: str) -> Any:
         raise ValueError(f"a schema may not refer to {uri}")
 
-    validator = jsonschema_rs.validator_for(schema, retriever=refuse)
+    validator = jsonschema_rs.validator_for(schema, retriever=refuse, validate_formats=check_formats or None)
 
     def faults(value: Any) -> list[str]:
         errors = validator.iter_errors(value)

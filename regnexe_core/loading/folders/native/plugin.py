@@ -15,9 +15,9 @@ from regnexe_core.loading.folders.native.yaml_files import MANIFEST_KEYS, Fields
 from regnexe_core.loading.loaded import Loaded
 from regnexe_core.loading.modules import plugins_in
 from regnexe_core.marketplace.protocol import Problem
+from regnexe_core.plugins.collector import Collector
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType, PluginDescriptor
 from regnexe_core.plugins.members import found_tool
-from regnexe_core.plugins.scanner import Scan
 from regnexe_core.plugins.tools import Tool
 
 MANIFEST_NAMES = ("plugin.yaml", "plugin.yml")
@@ -60,17 +60,17 @@ def _assemble(folder: Path, id: str, manifest: Fields, discovery: Discovery, loa
     documents = list(_documents(folder, id, discovery, loaded))
     coded = plugins_in(*import_folder(folder))
 
-    scan = Scan(id, manifest.place("plugin_id"))
+    collector = Collector(id, manifest.place("plugin_id"))
     whole = [each for each in coded if not stands_alone(each)]
-    options = merge(scan, [each for each in whole if each.plugin_id == id])
+    options = merge(collector, [each for each in whole if each.plugin_id == id])
     for alone in filter(stands_alone, coded):
-        adopt(scan, alone)
+        adopt(collector, alone)
     for tool in filter(None, map(found_tool, scripts)):
-        scan.add_tool(tool, f"{id}.{tool.name}", scan.public)
-    scan.public += documents
-    _refuse_duplicates(scan.public)
+        collector.add_tool(tool)
+    collector.public += documents
+    _refuse_duplicates(collector.public)
     options |= {key: text for key, text in said.items() if text} | {"tags": tags or options.get("tags")}
-    plugin, others = scan.finish(options), [each for each in whole if each.plugin_id != id]
+    plugin, others = PluginDescriptor(**collector.finish(options)), [each for each in whole if each.plugin_id != id]
     if not plugin.capabilities and not others:
         loaded.warnings.append(Problem(str(manifest.path), "the plugin has no tool, skill or sub-agent."))
     return [plugin, *others] if plugin.capabilities or not others else others

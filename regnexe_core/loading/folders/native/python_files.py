@@ -16,10 +16,10 @@ from typing import Any
 
 from regnexe_core.errors import PluginError
 from regnexe_core.loading.modules import importing
+from regnexe_core.plugins.collector import Collector
 from regnexe_core.plugins.decorators import mark_of
 from regnexe_core.plugins.descriptors import CapabilityType, PluginDescriptor, code_of
 from regnexe_core.plugins.members import found_tool
-from regnexe_core.plugins.scanner import Scan
 
 _importing = threading.RLock()
 
@@ -102,24 +102,24 @@ def stands_alone(plugin: PluginDescriptor) -> bool:
     ]
 
 
-def adopt(scan: Scan, alone: PluginDescriptor) -> None:
+def adopt(collector: Collector, alone: PluginDescriptor) -> None:
     """Scan a bare tool, skill or sub-agent again, as if it were written inside the plugin."""
     code = code_of(alone)
     if (mark := mark_of(code.subject)) is None:
         tool = found_tool(code.members[0])
         assert tool
-        scan.add_tool(tool, f"{scan.plugin_id}.{tool.name}", scan.public)
+        collector.add_tool(tool)
         return
     cls = code.subject if isinstance(code.subject, type) else type(code.subject)
-    scan.add_agent(mark.kind, {**mark.options, "description": alone.description}, mark.place, cls=cls)
-    for id, tool_code in scan.code.tools.items():
+    collector.add_agent(mark.kind, {**mark.options, "description": alone.description}, mark.place, cls=cls)
+    for id, tool_code in collector.code.tools.items():
         if code.subject is not cls and tool_code.owner is cls:
             target = tool_code.target
             bound = getattr(code.subject, target) if isinstance(target, str) else target
-            scan.code.tools[id] = replace(tool_code, target=bound, owner=None)
+            collector.code.tools[id] = replace(tool_code, target=bound, owner=None)
 
 
-def merge(scan: Scan, plugins: list[PluginDescriptor]) -> dict[str, Any]:
+def merge(collector: Collector, plugins: list[PluginDescriptor]) -> dict[str, Any]:
     """Take in the plugin, if any, that has the manifest's id. Returns what it says of itself."""
     if not plugins:
         return {}
@@ -129,7 +129,9 @@ def merge(scan: Scan, plugins: list[PluginDescriptor]) -> dict[str, Any]:
             f"duplicate id {plugin.plugin_id!r}: both ({plugin.source}) and ({others[0].source}) have it. Rename one."
         )
     code = code_of(plugin)
-    scan.code = replace(code, tools=dict(code.tools), models=dict(code.models), members=list(code.members))
-    scan.public += plugin.capabilities
-    scan.private.update(plugin.private_tools)
-    return {name: getattr(plugin, name) for name in ("name", "version", "description", "tags", "instructions")}
+    collector.code = replace(code, tools=dict(code.tools), models=dict(code.models), members=list(code.members))
+    collector.public += plugin.capabilities
+    collector.private.update(plugin.private_tools)
+    return {
+        name: getattr(plugin, name) for name in ("name", "version", "description", "tags", "instructions", "requires")
+    }
