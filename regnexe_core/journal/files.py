@@ -1,5 +1,6 @@
 """Saves and loads the bytes of a session's files. Records name a file only by its digest."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
@@ -36,7 +37,8 @@ async def save_files(store: Store, key: SessionKey, files: Sequence[File]) -> No
 
 async def load_file(store: Store, key: SessionKey, digest: str) -> bytes:
     """Return the bytes of one of a session's files. Raises `SessionError` if the session has no such file."""
-    data = await store.load_file(key, digest) if isinstance(store, StoresFiles) else None
+    is_digest = re.fullmatch("[0-9a-f]{64}", digest)
+    data = await store.load_file(key, digest) if is_digest and isinstance(store, StoresFiles) else None
     if data is None:
         raise SessionError(f"Session {key.session_id!r} has no file {digest[:64]!r}.")
     return data

@@ -5,7 +5,7 @@ import itertools
 import re
 import threading
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -33,7 +33,9 @@ class MemoryStore:
         self._expendable: OrderedDict[SessionKey, None] = OrderedDict()
         self._claims: dict[SessionKey, dict[str, Claim]] = {}
         self._waiters: dict[SessionKey, set[Future[None]]] = {}
-        self._files: dict[SessionKey, dict[str, bytes]] = {}
+        self._files: dict[str, bytes] = {}
+        self._digests: dict[SessionKey, set[str]] = {}
+        self._sessions_using: Counter[str] = Counter()
         self._tokens = itertools.count()
         self._lock = threading.RLock()
 
@@ -116,7 +118,7 @@ class MemoryStore:
             if expendable and claim.key in self._journals:
                 self._expendable[claim.key] = None
             if len(self._expendable) > self._keep:
-                del self._journals[self._expendable.popitem(last=False)[0]]
+                self._drop(next(iter(self._expendable)))
 
     async def sessions(
         self, app_id: str | None = None, user_id: str | None = None, *, limit: int | None = None, active: bool = False
@@ -131,15 +133,27 @@ class MemoryStore:
 
     async def delete(self, key: SessionKey) -> bool:
         with self._lock:
-            self._expendable.pop(key, None)
-            self._files.pop(key, None)
-            return self._journals.pop(key, None) is not None
+            return self._drop(key)
+
+    def _drop(self, key: SessionKey) -> bool:
+        self._expendable.pop(key, None)
+        for digest in self._digests.pop(key, ()):
+            self._sessions_using[digest] -= 1
+            if not self._sessions_using[digest]:
+                del self._sessions_using[digest], self._files[digest]
+        return self._journals.pop(key, None) is not None
 
     async def save_files(self, key: SessionKey, files: Mapping[str, bytes]) -> None:
-        self._files.setdefault(key, {}).update(files)
+        with self._lock:
+            digests = self._digests.setdefault(key, set())
+            for digest in files.keys() - digests:
+                self._files.setdefault(digest, files[digest])
+                self._sessions_using[digest] += 1
+                digests.add(digest)
 
     async def load_file(self, key: SessionKey, digest: str) -> bytes | None:
-        return self._files.get(key, {}).get(digest)
+        with self._lock:
+            return self._files[digest] if digest in self._digests.get(key, ()) else None
 
     async def aclose(self) -> None:
         pass

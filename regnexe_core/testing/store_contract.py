@@ -1,12 +1,14 @@
 """What every store must do, as tests that need pytest but none of its plugins."""
 
 import asyncio
+import hashlib
 import os
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from regnexe_core.errors import SessionError
+from regnexe_core.journal.files import StoresFiles
 from regnexe_core.journal.store import Claim, SessionKey, Store
 
 _PATIENCE_SECONDS = 60
@@ -46,6 +48,12 @@ async def _count_to(total: int, store: Store, key: SessionKey) -> int:
     while (length := len(await store.read(key))) < total:
         won += await store.append(key, length, [str(length)], durable=False)
     return won
+
+
+def _skip(reason: str) -> NoReturn:
+    import pytest
+
+    pytest.skip(reason)
 
 
 class StoreContract:
@@ -203,3 +211,18 @@ class StoreContract:
             ("s", True)
         ]
         assert [each.active for each in await store.sessions(key.app_id)] == [False, True]
+
+    @_test
+    async def test_file_belongs_to_the_sessions_that_saved_it(self, store: Store, key: SessionKey) -> None:
+        if not isinstance(store, StoresFiles):
+            _skip("The store does not keep files.")
+        files = {hashlib.sha256(data).hexdigest(): data for data in (b"", os.urandom(2_000_000))}
+        other, stranger = key._replace(session_id="other"), key._replace(user_id="bob")
+        await asyncio.gather(*(store.save_files(each, files) for each in (key, key, other)))
+        assert await store.sessions(key.app_id) == []
+        assert await store.append(key, 0, ["a"])
+        assert await store.delete(key)
+        for digest, data in files.items():
+            assert [await store.load_file(each, digest) for each in (key, other, stranger)] == [None, data, None]
+        assert not await store.delete(other)
+        assert [await store.load_file(other, digest) for digest in files] == [None, None]

@@ -1,4 +1,4 @@
-"""Opens the file: creates it if it is new, and refuses it, before any write, if it is not ours."""
+"""Opens the database file. It creates or migrates the tables, and refuses a foreign file before writing anything."""
 
 import sqlite3
 import threading
@@ -6,42 +6,26 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from regnexe_core.errors import SessionError
-from regnexe_core.journal.records import FORMAT, check_format
+from regnexe_core.errors import SessionError, UnreadableJournal
+from regnexe_core.stores.sqlite.schema import APPLICATION_ID, MIGRATIONS, VERSION
 
-APPLICATION_ID = int.from_bytes(b"RGNX")
 BUSY_SECONDS = 30
-_SCHEMA = (
-    """CREATE TABLE sessions (
-        id INTEGER PRIMARY KEY, app_id BLOB NOT NULL, user_id BLOB NOT NULL, session_id BLOB NOT NULL,
-        length INTEGER NOT NULL, updated_at REAL NOT NULL, active INTEGER NOT NULL,
-        UNIQUE (app_id, user_id, session_id))""",
-    "CREATE INDEX latest ON sessions (updated_at)",
-    "CREATE INDEX latest_of_user ON sessions (app_id, user_id, updated_at)",
-    "CREATE INDEX at_work ON sessions (updated_at) WHERE active",
-    """CREATE TABLE records (
-        session INTEGER NOT NULL, position INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (session, position))""",
-    """CREATE TABLE claims (
-        app_id BLOB, user_id BLOB, session_id BLOB, step BLOB, token TEXT NOT NULL,
-        PRIMARY KEY (app_id, user_id, session_id, step)) WITHOUT ROWID""",
-    f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT}",
-)
 # Closing a file drops all of the process's locks on it, so no thread may connect while another is creating it.
 _creating = threading.Lock()
 
 
 def connect(path: Path) -> sqlite3.Connection:
+    """Return a connection to a store with the current schema. Raises `SessionError` if the file is something else."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with _creating, suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)
     db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
-        is_new = _is_new(db, path)
+        version = _schema_version(db, path)
         _use_wal(db)
         db.execute("PRAGMA fullfsync = ON")  # A plain fsync on macOS stops at the drive's cache.
-        if is_new:
-            _create_tables(db, path)
+        if version < VERSION:
+            _migrate(db, path)
     except BaseException:
         db.close()
         raise
@@ -49,23 +33,27 @@ def connect(path: Path) -> sqlite3.Connection:
 
 
 def is_busy(error: BaseException) -> bool:
+    """Return whether the error says that another connection holds a lock."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
 
 
-def _is_new(db: sqlite3.Connection, path: Path) -> bool:
+def _schema_version(db: sqlite3.Connection, path: Path) -> int:
+    """Return the version of the file's schema, which is 0 for an empty file."""
     application, version, tables = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     if application == APPLICATION_ID:
-        check_format(version, f"The store {path}")
-        return False
-    if application or version or tables or path.stat().st_size == 1:  # SQLite takes a file of one byte for empty.
+        if version > VERSION:
+            raise UnreadableJournal(
+                f"The store {path} has format {version}, and this Regnexe reads up to {VERSION}. Upgrade Regnexe."
+            )
+    elif application or version or tables or path.stat().st_size == 1:  # SQLite takes a file of one byte for empty.
         raise SessionError(f"{path} is not a Regnexe store, and was left as it is. Give the store a file of its own.")
-    return True
+    return int(version)
 
 
 def _use_wal(db: sqlite3.Connection) -> None:
-    """SQLite does not wait for a lock here, as it does elsewhere."""
+    """Switch to the write-ahead log. This is retried by hand, since SQLite's busy timeout does not apply to it."""
     give_up = time.monotonic() + BUSY_SECONDS
     while True:
         try:
@@ -77,9 +65,12 @@ def _use_wal(db: sqlite3.Connection) -> None:
             time.sleep(0.01)
 
 
-def _create_tables(db: sqlite3.Connection, path: Path) -> None:
+def _migrate(db: sqlite3.Connection, path: Path) -> None:
+    """Bring the schema up to date in one transaction, so that a kill leaves the file as it was."""
     with db:
         db.execute("BEGIN IMMEDIATE")
-        if _is_new(db, path):
-            for statement in _SCHEMA:
+        # The version is read again under the lock, because another process may have come first.
+        for migration in MIGRATIONS[_schema_version(db, path) :]:
+            for statement in migration:
                 db.execute(statement)
+        db.execute(f"PRAGMA user_version = {VERSION}")

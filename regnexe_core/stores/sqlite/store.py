@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from sqlite3 import Connection
@@ -113,10 +113,24 @@ class SQLiteStore:
     async def delete(self, key: SessionKey) -> bool:
         def work(db: Connection) -> int:
             session, _ = _find(db, key)
+            _delete_files(db, key)
             db.execute("DELETE FROM records WHERE session = ?", (session,))
             return db.execute("DELETE FROM sessions WHERE id = ?", (session,)).rowcount
 
         return bool(await self._do(Job("durable write", work)))
+
+    async def save_files(self, key: SessionKey, files: Mapping[str, bytes]) -> None:
+        def work(db: Connection) -> None:
+            db.executemany("INSERT OR IGNORE INTO files VALUES (?, ?)", files.items())
+            uses = [(*_blobs(*key), digest, time.time()) for digest in files]
+            db.executemany("INSERT OR REPLACE INTO session_files VALUES (?, ?, ?, ?, ?)", uses)
+
+        await self._do(Job("write", work))
+
+    async def load_file(self, key: SessionKey, digest: str) -> bytes | None:
+        query = f"SELECT data FROM session_files JOIN files USING (digest) WHERE {_KEY} AND digest = ?"
+        rows = await self._select(query, *_blobs(*key), digest)
+        return rows[0][0] if rows else None
 
     async def aclose(self) -> None:
         await self._do(Job("close"))
@@ -144,6 +158,14 @@ def _append(db: Connection, key: SessionKey, position: int, records: Sequence[st
         db.execute("UPDATE sessions SET length = ?, updated_at = ?, active = ? WHERE id = ?", (*change, session))
     db.executemany("INSERT INTO records VALUES (?, ?, ?)", [(session, *each) for each in enumerate(records, length)])
     return True
+
+
+def _delete_files(db: Connection, key: SessionKey) -> None:
+    """Remove the files of a session that no other session uses."""
+    digests = db.execute(f"SELECT digest FROM session_files WHERE {_KEY}", _blobs(*key)).fetchall()
+    db.execute(f"DELETE FROM session_files WHERE {_KEY}", _blobs(*key))
+    is_used = "EXISTS (SELECT 1 FROM session_files WHERE digest = files.digest)"
+    db.executemany(f"DELETE FROM files WHERE digest = ? AND NOT {is_used}", digests)
 
 
 def _blobs(*texts: str) -> tuple[bytes, ...]:

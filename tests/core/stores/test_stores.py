@@ -9,7 +9,6 @@ import pytest
 
 from regnexe_core import RegnexeAgentBuilder, RegnexeError, SessionError, agent_tool
 from regnexe_core.extend import SessionKey
-from regnexe_core.journal.records import FORMAT
 from regnexe_core.stores.memory import MemoryStore
 from regnexe_core.stores.sqlite import SQLiteStore, database
 from regnexe_core.testing import ScriptedModel, StoreContract, call
@@ -92,7 +91,7 @@ def test_unclear_url_is_refused_with_advice(url):
         (b"x", "not a Regnexe store"),
         (b"SQLite format 3\0" + b"\xff" * 5000, "damaged"),
         ("CREATE TABLE orders (id)", "not a Regnexe store"),
-        (f"PRAGMA application_id = {database.APPLICATION_ID}; PRAGMA user_version = {FORMAT + 1}", "Upgrade"),
+        (f"PRAGMA application_id = {database.APPLICATION_ID}; PRAGMA user_version = 99", "Upgrade"),
     ],
     ids=["text", "one byte", "damaged", "foreign", "newer"],
 )
