@@ -1,6 +1,6 @@
 """The names that extension authors import: for models, stores, engines, rankers, middleware and hooks."""
 
-from regnexe_core.concurrency.background_loop import BackgroundLoop
+from regnexe_core.concurrency.background_loop import BackgroundLoop, run_despite_exits
 from regnexe_core.concurrency.forks import on_fork
 from regnexe_core.concurrency.processes import Process
 from regnexe_core.concurrency.tasks import call_on_loop
@@ -62,6 +62,7 @@ __all__ = [
     "hookimpl",
     "on_fork",
     "plugin_of",
+    "run_despite_exits",
     "run_loop",
     "to_content",
 ]

@@ -1,33 +1,37 @@
 """The threads in which blocking tools run."""
 
-import os
 import queue
 import threading
-import weakref
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from functools import partial
 from typing import Any
+
+from regnexe_core.concurrency.forks import on_fork
 
 MAX_THREADS = 256
 IDLE_SECONDS = 10
 
 
 class ToolThreads(Executor):
-    """Not a `ThreadPoolExecutor`: Python waits for those at exit, so one stuck tool would outlast Ctrl-C."""
+    """A pool of daemon threads, which start as they are needed and end when they are idle.
+
+    Not a `ThreadPoolExecutor`: Python waits for those at exit, so one stuck tool would outlast Ctrl-C.
+    """
 
     def __init__(self) -> None:
-        self._begin()
-        _pools.add(self)
+        self._reset()
+        on_fork(self, ToolThreads._reset)
 
-    def _begin(self) -> None:
+    def _reset(self) -> None:
         self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
         self._threads = 0
         self._spare = 0
-        """Threads less jobs that are not done: below zero, jobs wait."""
+        """The number of threads minus that of unfinished jobs. It is negative while jobs wait for a thread."""
         self._lock = threading.Lock()
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        """Call `function` in a thread. The future gets whatever it raises, even `SystemExit`."""
         future: Future[Any] = Future()
         with self._lock:
             if self._spare <= 0 and self._threads < MAX_THREADS:
@@ -43,16 +47,18 @@ class ToolThreads(Executor):
             pass
 
     def _take_job(self) -> bool:
+        """Do the next job, and return whether this thread is still needed."""
         try:
             job = self._jobs.get(timeout=IDLE_SECONDS)
         except queue.Empty:
             job = None
         if job is None:
             with self._lock:
-                needed = self._spare <= 0
-                self._threads -= not needed
-                self._spare -= not needed
-            return needed
+                if self._spare <= 0:  # A job that counts on this thread has just been queued.
+                    return True
+                self._threads -= 1
+                self._spare -= 1
+            return False
         future, work = job
         settle: Callable[[], None] | None = None
         if future.set_running_or_notify_cancel():
@@ -60,26 +66,13 @@ class ToolThreads(Executor):
                 settle = partial(future.set_result, work())
             except BaseException as error:
                 settle = partial(future.set_exception, error)
-        with self._lock:  # Before the caller hears, so that its next job finds this thread spare.
+        with self._lock:  # This comes before the result, so that the caller's next job can reuse this thread.
             self._spare += 1
         if settle:
             settle()
         return True
 
     async def aclose(self) -> None:
-        """End the idle threads now. The next call starts new ones."""
+        """End the idle threads now. The next job starts a new one."""
         for _ in range(self._spare):
             self._jobs.put(None)
-
-
-_pools: "weakref.WeakSet[ToolThreads]" = weakref.WeakSet()
-
-
-def _forget_threads() -> None:
-    """A forked child has none of its parent's."""
-    for pool in _pools:
-        pool._begin()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_threads)
