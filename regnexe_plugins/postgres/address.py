@@ -1,4 +1,4 @@
-"""Where the database is, and how to speak of it without its password."""
+"""Reads the store's URL, and names the database in errors without its password."""
 
 import os
 import re
@@ -20,6 +20,8 @@ _DEFAULTS = {
 
 
 class Address:
+    """The connection settings in a URL. Raises `RegnexeError` if the URL is not valid."""
+
     def __init__(self, url: str) -> None:
         given = _parse(url)
         if given is None:
@@ -31,15 +33,16 @@ class Address:
         self.conninfo = make_conninfo(**{**_DEFAULTS, "connect_timeout": timeout, **given, "client_encoding": "UTF8"})
         self._place = " ".join(f"{name}={given[name]}" for name in ("host", "port", "dbname") if name in given)
         self.reached = False
-        """Until it has been, a failure to connect more likely means a wrong URL than a restart."""
+        """Whether a connection has ever succeeded. Until then a failure suggests a wrong URL, and is not retried."""
 
     def failure(self, problem: object) -> StoreError:
+        """Return the error to raise for a problem with this database."""
         said = " ".join(str(problem).split())
         return StoreError(f"The PostgreSQL store ({self._place or 'from the environment'}) failed: {said}")
 
 
 def _parse(url: str) -> dict[str, Any] | None:
-    """Gives no reason, since libpq's would quote the password."""
+    """Return the URL's settings, or None if it is not valid. libpq's reason is dropped: it may quote the password."""
     scheme, separator, rest = url.strip().partition("://")
     with suppress(psycopg.Error, UnicodeError):
         given = conninfo_to_dict(scheme.lower() + separator + rest)

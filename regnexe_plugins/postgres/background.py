@@ -1,14 +1,12 @@
-"""A thread with an event loop of its own, so that all the loops of a process share one set of connections."""
+"""Keeps a store's connections on a background loop, so that all the loops and threads of a process share them."""
 
 import asyncio
-import os
 import threading
-import weakref
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from regnexe_core.extend import BackgroundLoop, on_fork
 from regnexe_plugins.postgres.address import Address
 from regnexe_plugins.postgres.database import Database
 
@@ -16,93 +14,86 @@ T = TypeVar("T")
 _IDLE_SECONDS = 60
 
 
+class _Open(NamedTuple):
+    database: Database
+    loop: BackgroundLoop
+
+
+_inherited: list[_Open] = []
+"""What a forked child got from its parent. It is kept for good, since collecting it would end the parent's sessions."""
+
+
 class Background:
-    """Runs while it has uses: operations, claims and subscriptions. It ends when closed, or when long idle."""
+    """Opens the database on first use, and closes it when it has been idle for long or is asked to.
+
+    It stays open while it has a use: an operation that is under way, a claim or a subscription.
+    """
 
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._forget()
-        _ALL.add(self)
+        self._reset()
+        on_fork(self, Background._disown)
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._thread: _Thread | None = None
+        self._open: _Open | None = None
         self._uses: set[object] = set()
         self._closing = self._used_lately = False
 
-    def hold(self, use: object) -> "_Thread":
+    def _disown(self) -> None:
+        if self._open:
+            _inherited.append(self._open)
+            self._open.database.disown()
+        self._reset()
+
+    def hold(self, use: object) -> _Open:
+        """Keep the database open until `drop(use)`."""
         with self._lock:
             self._uses.add(use)
             self._used_lately = True
-            self._thread = self._thread or _Thread(Database(self._address), self._end_if_idle)
-            return self._thread
+            if self._open is None:
+                # psycopg cannot use the loop that is the default on Windows.
+                loop = BackgroundLoop("regnexe-postgres", asyncio.SelectorEventLoop)
+                self._open = _Open(Database(self._address), loop)
+                self._open.loop.submit(self._close_when_idle())
+            return self._open
 
     def drop(self, use: object) -> None:
+        """Undo `hold(use)`."""
         with self._lock:
             self._uses.discard(use)
             if self._closing:
-                self._end_if_unused()
+                self._close_if_unused()
 
     def submit(self, work: Callable[[Database], Coroutine[Any, Any, T]]) -> Future[T]:
-        thread = self.hold(use := object())
-        future = asyncio.run_coroutine_threadsafe(work(thread.database), thread.loop)
+        """Start `work` on the background loop, and return its future."""
+        database, loop = self.hold(use := object())
+        future = loop.submit(work(database))
         future.add_done_callback(lambda _: self.drop(use))
         return future
 
     async def aclose(self) -> None:
-        """Whoever still uses the store is not disturbed: then the connections close after the last use."""
+        """Close the connections now or, if they are in use, after the last use."""
         with self._lock:
             self._closing = True
-            ending = self._end_if_unused()
-        if ending:
-            await asyncio.to_thread(ending.join)
+            closed = self._close_if_unused()
+        if closed:
+            await asyncio.shield(asyncio.wrap_future(closed))
 
-    def _end_if_idle(self) -> None:
-        with self._lock:
-            if not self._used_lately:
-                self._end_if_unused()
-            self._used_lately = False
+    async def _close_when_idle(self) -> None:
+        while True:
+            await asyncio.sleep(_IDLE_SECONDS)
+            with self._lock:
+                if not self._used_lately:
+                    self._close_if_unused()
+                self._used_lately = False
 
-    def _end_if_unused(self) -> "_Thread | None":
+    def _close_if_unused(self) -> Future[None] | None:
         if self._uses:
             return None
-        thread, self._thread, self._closing = self._thread, None, False
-        if thread:
-            thread.loop.call_soon_threadsafe(thread.ending.set)
-        return thread
-
-
-class _Thread(threading.Thread):
-    def __init__(self, database: Database, now_and_then: Callable[[], None]) -> None:
-        super().__init__(name="regnexe-postgres", daemon=True)
-        self.database, self._now_and_then = database, now_and_then
-        self.loop = asyncio.SelectorEventLoop()  # psycopg cannot use Windows's default.
-        self.ending = asyncio.Event()
-        self.start()
-
-    def run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-            runner.run(self._serve())
-
-    async def _serve(self) -> None:
-        while not self.ending.is_set():
-            self._now_and_then()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.ending.wait(), _IDLE_SECONDS)
-        await self.database.close()
-
-
-_ALL: weakref.WeakSet[Background] = weakref.WeakSet()
-_INHERITED: list[_Thread] = []  # Kept for good: to collect them would close the parent's connections.
-
-
-def _after_fork() -> None:
-    for background in _ALL:
-        if thread := background._thread:
-            _INHERITED.append(thread)
-            thread.database.disown()
-        background._forget()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+        was_open, self._open, self._closing = self._open, None, False
+        if was_open is None:
+            return None
+        closed = was_open.loop.submit(was_open.database.close())
+        closed.add_done_callback(lambda _: was_open.loop.stop(join=False))
+        return closed

@@ -20,7 +20,7 @@ from regnexe_plugins.postgres.schema import CHANNEL, FORMAT, ensure_schema
 POOL_SIZE = 8
 PATIENCE_SECONDS = 30.0
 _HEARTBEAT_SECONDS = 2
-_PASSING_STATES = ("08", "40", "53300", "57P")  # A broken connection, a deadlock, too many clients, a shutdown.
+_RETRYABLE_STATES = ("08", "40", "53300", "57P")  # A broken connection, a deadlock, too many clients, a shutdown.
 _RELEASE = "DELETE FROM regnexe.claims WHERE token = ANY (%s) RETURNING token"
 
 # The keepalives let the server notice a lost machine, and so free its claims.
@@ -35,7 +35,10 @@ Rows = list[tuple[Any, ...]]
 
 
 class Database:
-    """A pool for statements, and a lifeline: one connection that listens, and whose lock shows that we are alive."""
+    """A pool of connections for statements, and one more connection, the lifeline.
+
+    The lifeline listens for notifications, and holds the advisory lock that shows this process to be alive.
+    """
 
     def __init__(self, address: Address) -> None:
         self.holder = secrets.randbits(63)
@@ -47,37 +50,42 @@ class Database:
         self._pool: asyncio.Future[AsyncConnectionPool | Exception]
 
     async def query(self, statement: str, values: Sequence[object], again: Sequence[object] | None = None) -> Rows:
-        """Repeats the statement through an outage, with the values `again` once it may have taken effect."""
+        """Run a statement and return its rows. Raises `StoreError` if it fails, or if an outage lasts too long.
+
+        During an outage the statement is repeated, with the values `again` once it may have taken effect.
+        """
         deadline, pauses = time.monotonic() + PATIENCE_SECONDS, _pauses()
         while True:
             outcome: Rows | AsyncConnectionPool | Exception = await self._connected()
             if isinstance(outcome, AsyncConnectionPool):
-                # To interrupt a statement costs more than to let it end.
+                # The shield lets the statement finish, which is quicker than asking the server to cancel it.
                 outcome = await asyncio.shield(_attempt(outcome, statement, values))
                 values = again or values
             if not isinstance(outcome, Exception):
                 return outcome
-            if not self._may_pass(outcome) or time.monotonic() > deadline:
+            if not self._is_retryable(outcome) or time.monotonic() > deadline:
                 raise self._address.failure(outcome)
             await asyncio.sleep(next(pauses))
 
     async def release(self, token: str) -> None:
-        """If the database is away for too long, the lifeline does it later."""
+        """End a claim. If the database is down, that is done when it is back."""
         try:
             await self.query(_RELEASE, [[token]])
         except StoreError:
             self.release_later(token)
 
     def release_later(self, token: str) -> None:
+        """End a claim with the lifeline's next heartbeat."""
         self._unreleased.add(token)
 
     async def close(self) -> None:
+        """Close all connections."""
         if self._keeper:
             self._keeper.cancel()
             await asyncio.wait([self._keeper])
 
     def disown(self) -> None:
-        """In a forked child, whose copy of the lifeline would keep the claims of a dead parent alive."""
+        """Close a forked child's copy of the lifeline, which would keep the claims of a dead parent alive."""
         if self._lifeline and not self._lifeline.closed:
             with open(os.devnull) as nothing:
                 os.dup2(nothing.fileno(), self._lifeline.fileno(), inheritable=False)
@@ -98,7 +106,7 @@ class Database:
                     pauses = _pauses()
                 else:
                     self._pool.set_result(error)
-                    if not self._may_pass(error):
+                    if not self._is_retryable(error):
                         return
             self._pool = asyncio.Future()
             await asyncio.sleep(next(pauses))
@@ -108,7 +116,7 @@ class Database:
         async with await AsyncConnection.connect(conninfo, autocommit=True) as lifeline:
             self._lifeline, self._address.reached = lifeline, True
             await _configure(lifeline)
-            # Shared, because the server may not yet have noticed that our last lifeline is gone.
+            # The lock is a shared one, because the server may not yet have noticed that our last lifeline is gone.
             await lifeline.execute(f"SELECT pg_advisory_lock_shared({self.holder}); LISTEN {CHANNEL}")
             if (found := await ensure_schema(lifeline)) > FORMAT:
                 raise StoreError(f"it has format {found}, and this Regnexe reads up to {FORMAT}. Upgrade Regnexe.")
@@ -128,11 +136,11 @@ class Database:
                 with suppress(ValueError):  # Anyone may send anything on the channel.
                     self.notices.deliver(notice.payload)
 
-    def _may_pass(self, error: Exception) -> bool:
+    def _is_retryable(self, error: Exception) -> bool:
         if not self._address.reached or not isinstance(error, psycopg.OperationalError):
             return False
         # A failure to connect has no SQLSTATE.
-        return error.sqlstate.startswith(_PASSING_STATES) if error.sqlstate else "authentication" not in str(error)
+        return error.sqlstate.startswith(_RETRYABLE_STATES) if error.sqlstate else "authentication" not in str(error)
 
 
 async def _configure(connection: AsyncConnection) -> None:

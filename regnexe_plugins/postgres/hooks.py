@@ -8,6 +8,7 @@ from regnexe_core.extend import Store, hookimpl
 
 @hookimpl
 def regnexe_stores() -> dict[str, Callable[[str], Store]]:
+    """Offer the URL schemes `postgresql` and `postgres`."""
     return {"postgresql": _store, "postgres": _store}
 
 

@@ -115,14 +115,14 @@ class PostgresStore:
             with suppress(RuntimeError):  # The subscriber's loop has closed.
                 loop.call_soon_threadsafe(deliver, message)
 
-        thread, subscription = self._background.hold(forward), ("message", _digest(key), forward)
-        thread.loop.call_soon_threadsafe(thread.database.notices.add, *subscription)
+        (database, background), subscription = self._background.hold(forward), ("message", _digest(key), forward)
+        background.call(database.notices.add, *subscription)
         try:
             await self._query("SELECT 1", [])  # Once this is answered, the lifeline listens.
             yield
         finally:
             subscribed = False
-            thread.loop.call_soon_threadsafe(thread.database.notices.remove, *subscription)
+            background.call(database.notices.remove, *subscription)
             self._background.drop(forward)
 
     async def aclose(self) -> None:

@@ -1,4 +1,4 @@
-"""`plan` and `perform` as activities."""
+"""The worker's two operations, `plan` and `perform`, as Temporal activities."""
 
 import asyncio
 import logging
@@ -15,13 +15,15 @@ from regnexe_plugins.temporal.workflow import MAX_STEPS_AT_ONCE, PERFORM, PLAN
 
 HEARTBEAT_SECONDS = 1
 ATTEMPTS_AT_A_BUG = 5
+CANCEL_SECONDS = 5
+"""How long a stopping worker waits for its cancelled steps, since a tool may ignore its cancellation."""
 
 logger = logging.getLogger("regnexe.temporal")
 T = TypeVar("T")
 
 
 class Activities:
-    """A step is a task of its own, which outlives its activity.
+    """Runs each step as a task of its own, which goes on if its activity is cancelled.
 
     Temporal cancels an activity when a heartbeat is late or the workflow continues as new. Neither is a reason to
     leave a tool's outcome unknown. A run's own cancellation reaches the step through the journal.
@@ -30,25 +32,28 @@ class Activities:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._steps: dict[tuple[SessionKey, str], asyncio.Task[None]] = {}
+        self._stopping = False
 
     @activity.defn(name=PLAN)
     async def plan(self, key: list[str]) -> list[str]:
+        """Return the ids of the session's ready steps."""
         session = SessionKey(*key)
-        with _only_our_words(session):
+        with _errors_without_text(session):
             planning = asyncio.create_task(self._worker.plan(session))
             try:
-                return (await _with_heartbeats(planning))[:MAX_STEPS_AT_ONCE]
+                return (await self._outcome_of(planning))[:MAX_STEPS_AT_ONCE]
             finally:
                 planning.cancel()
 
     @activity.defn(name=PERFORM)
     async def perform(self, key: list[str], step: str) -> None:
+        """Take one step, or wait for it if this worker is taking it already."""
         session = SessionKey(*key)
         if (session, step) not in self._steps:
             task = self._steps[session, step] = asyncio.create_task(self._worker.perform(session, step))
             task.add_done_callback(lambda _: self._forget(session, step))
-        with _only_our_words(session):
-            await _with_heartbeats(self._steps[session, step])
+        with _errors_without_text(session):
+            await self._outcome_of(self._steps[session, step])
 
     async def finish(self) -> None:
         """Return when no step is running."""
@@ -56,29 +61,38 @@ class Activities:
             await asyncio.wait(self._steps.values())
 
     async def cancel(self) -> None:
+        """Cancel the running steps because the worker stops. Temporal then hands them to other workers."""
+        self._stopping = True
         for task in self._steps.values():
             task.cancel()
-        await self.finish()
+        if self._steps:
+            await asyncio.wait(self._steps.values(), timeout=CANCEL_SECONDS)
 
     def _forget(self, session: SessionKey, step: str) -> None:
         task = self._steps.pop((session, step))
         if not task.cancelled():
-            task.exception()  # If no activity awaits it, the step's next attempt reports a fault that lasts.
+            task.exception()  # This keeps asyncio from logging it. A lasting fault is reported by the next attempt.
 
-
-async def _with_heartbeats(task: asyncio.Task[T]) -> T:
-    while not task.done():
-        await asyncio.wait([task], timeout=HEARTBEAT_SECONDS)
-        if not task.done():
-            activity.heartbeat()
-    if task.cancelled():
-        raise _failure("The worker stopped.", retry=True)
-    return task.result()
+    async def _outcome_of(self, task: asyncio.Task[T]) -> T:
+        """Wait for a task, and send heartbeats meanwhile."""
+        while not task.done():
+            await asyncio.wait([task], timeout=HEARTBEAT_SECONDS)
+            if not task.done():
+                activity.heartbeat()
+        if task.cancelled() and self._stopping:
+            raise _failure("The worker stopped.", retry=True)
+        try:
+            return task.result()
+        except Exception:
+            raise
+        except BaseException as error:
+            # A plugin's code cancelled its own task or tried to exit. As an ordinary error it has only a few attempts.
+            raise RuntimeError(f"The step ended with {type(error).__name__}.") from error
 
 
 @contextmanager
-def _only_our_words(session: SessionKey) -> Iterator[None]:
-    """An error's text may quote the journal, so it goes to the worker's log, and the history gets a fixed one."""
+def _errors_without_text(session: SessionKey) -> Iterator[None]:
+    """Log an error here and give Temporal a fixed message, since the error's own text may quote the journal."""
     try:
         yield
     except ApplicationError:
@@ -96,5 +110,5 @@ def _only_our_words(session: SessionKey) -> Iterator[None]:
 
 
 def _failure(message: str, *, retry: bool) -> ApplicationError:
-    # "Benign" only keeps the SDK from logging a second time what we have logged.
+    # The category only keeps the SDK from logging an error that we have logged already.
     return ApplicationError(message, non_retryable=not retry, category=ApplicationErrorCategory.BENIGN)

@@ -9,10 +9,12 @@ from regnexe_core import RegnexeError
 _OPTIONS = ("task_queue", "tls", "max_history")
 _SWITCH = {"true": True, "1": True, "false": False, "0": False}
 _LEAST_HISTORY = 10
-"""A workflow has a few events before its first step, and must get as far as that."""
+"""A workflow has several events before its first step. With a lower limit it would never take one."""
 
 
 class Address(NamedTuple):
+    """The parts of a `temporal://` URL."""
+
     server: str
     namespace: str
     task_queue: str
@@ -22,6 +24,7 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, url: str) -> Self:
+        """Read a URL. Raises `RegnexeError`, which says how to write one, if it is not valid."""
         try:
             parts = urlsplit(url.strip())
             port = parts.port
@@ -45,6 +48,7 @@ class Address(NamedTuple):
 
 
 def require_extra() -> None:
+    """Raise `RegnexeError`, which says how to install it, if Temporal's SDK is missing."""
     if not find_spec("temporalio"):
         raise RegnexeError(
             "The Temporal engine needs Temporal's SDK. Where Regnexe is installed, run: pip install 'regnexe[temporal]'"

@@ -1,4 +1,4 @@
-"""`regnexe worker`."""
+"""The command `regnexe worker`."""
 
 import asyncio
 import signal
@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from regnexe_core import RegnexeError
-from regnexe_core.extend import CommandOptions
+from regnexe_core import RegnexeAgent, RegnexeError
+from regnexe_core.extend import CommandOptions, run_despite_exits
 from regnexe_plugins.temporal.address import Address
 from regnexe_plugins.temporal.worker import CONCURRENCY, GRACE_SECONDS, run_worker
 
@@ -28,17 +28,18 @@ def worker_command(
             "A worker needs an engine. Give --engine temporal://host:7233/namespace, "
             "or set REGNEXE_ENGINE or `engine` in regnexe.toml."
         )
-    asyncio.run(_work(options, options.engine, concurrency, grace_seconds))
+    address, store = Address.parse(options.engine), options.store_url()
+    agent = options.builder().with_store(store).build()
+    store_name = store if store.startswith("sqlite:") else store.partition(":")[0]  # The rest may hold a password.
+    ready = (
+        f"Worker ready on {address.server}, namespace {address.namespace!r}, task queue {address.task_queue!r}. "
+        f"Store: {store_name}. Model: {options.model or 'none'}. Capabilities: {len(agent.marketplace.capabilities())}."
+    )
+    run_despite_exits(_work(agent, options.engine, concurrency, grace_seconds, ready))
 
 
-async def _work(options: CommandOptions, url: str, concurrency: int, grace_seconds: float) -> None:
-    address = Address.parse(url)
-    ready = f"Worker ready on {address.server}, namespace {address.namespace!r}, task queue {address.task_queue!r}."
-    async with options.builder().with_store(options.store_url()).build() as agent:
-        store = options.store_url()
-        store = store if store.startswith("sqlite:") else store.partition(":")[0]  # The rest may hold a password.
-        count = len(agent.marketplace.capabilities())
-        ready += f" Store: {store}. Model: {options.model or 'none'}. Capabilities: {count}."
+async def _work(agent: RegnexeAgent, url: str, concurrency: int, grace_seconds: float, ready: str) -> None:
+    async with agent:
         working = asyncio.create_task(
             run_worker(agent, url, concurrency=concurrency, grace_seconds=grace_seconds, on_ready=lambda: _say(ready))
         )
@@ -55,8 +56,10 @@ def _stop_on_signals(working: asyncio.Task[None], grace_seconds: float) -> None:
 
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
-        with suppress(NotImplementedError):  # On Windows, where asyncio itself turns Ctrl-C into a cancellation.
+        try:
             loop.add_signal_handler(number, stop)
+        except NotImplementedError:  # Windows has no such handlers.
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
 
 
 def _say(text: str) -> None:

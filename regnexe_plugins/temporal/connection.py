@@ -13,6 +13,7 @@ CONNECT_SECONDS = 10
 
 
 async def connect(address: Address) -> Client:
+    """Return a connected client. Raises `RegnexeError`, without the API key, if Temporal cannot be reached."""
     settings = _settings(address)
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
@@ -26,7 +27,7 @@ async def connect(address: Address) -> Client:
 
 
 def reason_of(error: Exception, api_key: str | None) -> str:
-    """The SDK's words without the key, which a server may echo."""
+    """Return the cause that an SDK error gives, with the API key masked, since a server may echo it."""
     text = str(error).replace(api_key, "***") if api_key else str(error)
     # A failure to connect comes as a dump of nested Rust values, in which the last message is the cause.
     messages: list[str] = re.findall(r'message: "([^"]+)"', text)

@@ -26,12 +26,15 @@ logger = logging.getLogger("regnexe.temporal")
 
 
 class TemporalEngine:
+    """The `Engine` that runs each session's loop as a Temporal workflow. It connects on first use."""
+
     def __init__(self, address: Address) -> None:
         self._address = address
         self._client: Client | None = None
-        self._next_look = 0.0
+        self._next_warning = 0.0
 
     async def run(self, key: SessionKey) -> None:
+        """Start or wake the session's workflow, and wait for its end. Raises `RegnexeError` if it or Temporal fails."""
         client = await self._connected()
         warning = asyncio.create_task(self._warn_if_no_worker(client))
         try:
@@ -46,7 +49,7 @@ class TemporalEngine:
             )
             await handle.result()
         except WorkflowFailureError as error:
-            raise RegnexeError(f"The workflow of session {key.session_id!r} {_fate(error)}") from None
+            raise RegnexeError(f"The workflow of session {key.session_id!r} {_describe_failure(error)}") from None
         except RPCError as error:
             raise RegnexeError(
                 f"Temporal at {self._address.server} failed for session {key.session_id!r}: "
@@ -56,19 +59,20 @@ class TemporalEngine:
             warning.cancel()
 
     async def aclose(self) -> None:
+        """Close the connection. The next run opens another."""
         self._client = None  # The SDK closes a connection when its client is dropped.
 
     async def _connected(self) -> Client:
-        # No lock, since callers are on any event loop. Of those that connect together, one's client is kept.
+        # An asyncio lock cannot serve callers on several loops. If they connect at once, the first client is kept.
         client = self._client or await connect(self._address)
         self._client = self._client or client
         return self._client
 
     async def _warn_if_no_worker(self, client: Client) -> None:
         await asyncio.sleep(PATIENCE_SECONDS)
-        if time.monotonic() < self._next_look:
+        if time.monotonic() < self._next_warning:
             return
-        self._next_look = time.monotonic() + SECONDS_BETWEEN_WARNINGS
+        self._next_warning = time.monotonic() + SECONDS_BETWEEN_WARNINGS
         queue = self._address.task_queue
         request = DescribeTaskQueueRequest(
             namespace=client.namespace,
@@ -80,7 +84,7 @@ class TemporalEngine:
                 logger.warning("No worker polls the task queue %r, so the run waits. Start `regnexe worker`.", queue)
 
 
-def _fate(error: WorkflowFailureError) -> str:
+def _describe_failure(error: WorkflowFailureError) -> str:
     cause: BaseException = error
     while cause.__cause__:
         cause = cause.__cause__

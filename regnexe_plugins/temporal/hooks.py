@@ -9,11 +9,13 @@ from regnexe_plugins.temporal.address import Address, require_extra
 
 @hookimpl
 def regnexe_engines() -> dict[str, Callable[[str], Engine]]:
+    """Offer the URL scheme `temporal`."""
     return {"temporal": _engine}
 
 
 @hookimpl
 def regnexe_commands() -> dict[str, Callable[..., Any]]:
+    """Offer the command `regnexe worker`."""
     from regnexe_plugins.temporal.command import worker_command
 
     return {"worker": worker_command}

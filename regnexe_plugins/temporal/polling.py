@@ -1,4 +1,4 @@
-"""The life of the SDK's worker, from its first poll to the end of its last step."""
+"""Starts the SDK's worker, which polls Temporal for tasks, and stops it gracefully."""
 
 import asyncio
 from collections.abc import Callable
@@ -22,6 +22,7 @@ from regnexe_plugins.temporal.workflow import SessionWorkflow
 async def poll(
     worker: Worker, address: Address, concurrency: int, grace_seconds: float, on_ready: Callable[[], object]
 ) -> None:
+    """Take tasks until cancelled. Raises `RegnexeError` if Temporal cannot be reached or refuses this worker."""
     client, activities = await connect(address), Activities(worker)
     try:
         await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=address.namespace))
@@ -46,9 +47,9 @@ def _poller(client: Client, address: Address, activities: Activities, concurrenc
         max_concurrent_activities=concurrency,
         graceful_shutdown_timeout=timedelta(seconds=grace_seconds),
         max_heartbeat_throttle_interval=timedelta(seconds=2 * HEARTBEAT_SECONDS),
-        # How long a workflow waits for the worker that has it in memory, which may be dead.
+        # A workflow waits this long for the worker that has it in memory, which may be dead, before another takes it.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
-        # By default such a workflow hangs. Ours loses nothing by failing, since its state is in the journal.
+        # By default a workflow that cannot be replayed hangs. Ours can safely fail, since its state is in the journal.
         workflow_failure_exception_types=[NondeterminismError],
     )
 

@@ -1,4 +1,4 @@
-"""`run_worker`. Every agent imports this file, so the SDK is imported only to work."""
+"""Runs a worker from a program. Every agent imports this module, so the SDK is imported inside the function."""
 
 from collections.abc import Callable
 
@@ -20,6 +20,7 @@ async def run_worker(
     """Take steps from Temporal with this agent's plugins, models and store, until cancelled.
 
     Running steps then have `grace_seconds` to finish. A second cancellation stops them at once.
+    `on_ready` is called when polling begins. Raises `RegnexeError` if Temporal or the store cannot be reached.
     """
     require_extra()
     from regnexe_plugins.temporal.polling import poll
@@ -27,5 +28,5 @@ async def run_worker(
     if concurrency < 1:
         raise RegnexeError(f"A worker's concurrency must be 1 or more, not {concurrency}.")
     address = Address.parse(url)
-    await agent.asessions(limit=1)  # A store that cannot be opened is a message here, and endless retries later.
+    await agent.asessions(limit=1)  # A store that cannot be opened should fail now, and not in endless retries.
     await poll(agent.worker(), address, concurrency, grace_seconds, on_ready)

@@ -15,45 +15,52 @@ from regnexe_core.extend import SessionKey, run_loop
 
 PLAN, PERFORM, WAKE = "regnexe.plan", "regnexe.perform", "wake"
 MAX_STEPS_AT_ONCE = 500
-"""Temporal refuses a workflow more than 2,000 pending activities."""
+"""This stays well below Temporal's limit of 2,000 pending activities for one workflow."""
 TASK_TIMEOUT = timedelta(seconds=8)
 """How long a dead worker can hold a workflow task."""
 _HEARTBEAT_TIMEOUT = timedelta(seconds=6)
 _LOCAL_PLAN_TIMEOUT = TASK_TIMEOUT / 2
 _NO_TIMEOUT = timedelta(days=365)
-"""Temporal demands one, but how long a step may take is up to the run's own limits."""
+"""Temporal demands a timeout, but how long a step may take is up to the run's own limits."""
 _RETRIES = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=10))
 
 
 @dataclass(frozen=True)
 class Start:
+    """The argument of the workflow."""
+
     key: list[str]
     max_history: int | None = None
 
 
 def workflow_id(key: SessionKey) -> str:
+    """Return the id of a session's workflow. It is a hash, because the parts of a key may be any text."""
     return "regnexe-" + hashlib.sha256(json.dumps(key).encode()).hexdigest()
 
 
-# The sandbox would have to pass all of this through, and while it runs it patches builtins under the plugins' threads.
+# The SDK's sandbox is off because it patches builtins while it runs, which would affect tools in other threads.
 @workflow.defn(name="regnexe.session", sandboxed=False)
 class SessionWorkflow:
+    """Runs the same loop as a single process does, with `plan` and `perform` as activities."""
+
     @workflow.init
     def __init__(self, start: Start) -> None:
         self._start = start
         self._wake = asyncio.Event()
-        self._room = asyncio.Semaphore(MAX_STEPS_AT_ONCE)
+        self._slots = asyncio.Semaphore(MAX_STEPS_AT_ONCE)
 
     @workflow.run
     async def run(self, start: Start) -> None:
-        # A signal may come while the loop tidies up. For one that comes later still, Temporal refuses to let the
-        # workflow end, and hands it the signal.
+        """Take steps until the run ends or waits for a person."""
+        # The loop runs again if a signal came while it was ending. If one comes later still, Temporal does not let the
+        # workflow end, and delivers the signal.
         self._wake.set()
         while self._wake.is_set():
             await run_loop(self._plan, self._perform, self._wake)
 
     @workflow.signal(name=WAKE)
     def wake(self) -> None:
+        """Plan again, because a client has written to the journal."""
         self._wake.set()
 
     async def _plan(self) -> list[str]:
@@ -69,7 +76,10 @@ class SessionWorkflow:
         return steps
 
     async def _plan_locally(self) -> list[str]:
-        """Saves a trip through the task queue. It has one short try, since it holds up the workflow's task."""
+        """Plan in this worker, to save a trip through the task queue.
+
+        It gets one short attempt, since the workflow can do nothing else meanwhile.
+        """
         steps: list[str] = await workflow.execute_local_activity(
             PLAN,
             self._start.key,
@@ -79,7 +89,7 @@ class SessionWorkflow:
         return steps
 
     async def _perform(self, step: str) -> None:
-        async with self._room:
+        async with self._slots:
             await self._activity(PERFORM, step)
 
     async def _activity(self, name: str, *arguments: str) -> Any:
