@@ -8,8 +8,10 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from regnexe_core import PluginError, ToolContext, ToolError, agent_tool, plugin
-from regnexe_plugins.shell import process
+from regnexe_core.extend import Process, environment_without_keys
 from regnexe_plugins.shell.rules import allowed_words, plain_words
+
+MAX_OUTPUT_BYTES = 20_000
 
 INSTRUCTIONS = """\
 Every command starts in the root folder, in a new shell: `cd` and variables do not carry over.
@@ -21,6 +23,8 @@ do not try the same thing another way."""
 
 
 class ShellConfig(BaseModel):
+    """The options of the shell plugin, as `[plugins.shell]` gives them."""
+
     root: Path = Field(Path(), validate_default=True, description="The folder in which commands start.")
     allow: tuple[str, ...] = Field((), description="The first words of commands that need no approval.")
 
@@ -46,7 +50,11 @@ def _no_rule_allows(arguments: dict[str, Any], ctx: ToolContext) -> bool:
 
 @plugin(id="shell", name="Shell", description="Run shell commands.", instructions=INSTRUCTIONS, config=ShellConfig)
 class Shell:
-    """Give it keywords in code. Loaded by name, it is given a config."""
+    """Runs shell commands in the folder `root`. A command needs approval unless it starts with a rule in `allow`.
+
+    Pass the options as keywords. `config` is for the agent, which fills it when it loads the plugin by name.
+    Raises `PluginError` if `root` is not a folder, or if a rule holds shell syntax.
+    """
 
     def __init__(
         self, config: ShellConfig | None = None, /, *, root: str | Path = ".", allow: Sequence[str] = ()
@@ -69,9 +77,16 @@ class Shell:
             command: The command line.
             timeout: The seconds after which the command is ended.
         """
-        # An allowed command gets no shell. Even quoted, an argument of a builtin can run code: test -v 'a[$(id)]'
+        # An allowed command runs without a shell, because a builtin can run even a quoted argument: test -v 'a[$(id)]'
         words = allowed_words(command, self.config.allow) or [shutil.which("bash") or "/bin/sh", "-c", "--", command]
-        outcome = await process.run(words, self.config.root, timeout)
+        root = self.config.root
+        env = environment_without_keys() | {"PWD": str(root)}
+        try:
+            outcome = await Process.run(
+                words, env=env, cwd=root, timeout=timeout, max_output=MAX_OUTPUT_BYTES, merge_stderr=True
+            )
+        except (OSError, ValueError) as error:
+            raise ToolError(f"The command could not start: {error}") from error
         output = outcome.output or "(no output)"
         if outcome.exit_code is None:
             raise ToolError(
