@@ -95,7 +95,7 @@ def test_sub_agent_that_says_it_failed_gives_an_error_result(builder):
 def test_step_may_start_a_sub_agent_and_there_the_nesting_ends(builder):
     ran = run(builder, [plan("One."), plan("Again."), sub_agent(), sub_agent(), "Helped.", "Stepped.", "Done."])
     offered = [[name for name in request.tools if name.startswith("orchestration")] for request in ran.requests]
-    assert (offered[1], offered[3]) == (["orchestration__create_sub_agent"], [])
+    assert (offered[1], offered[3]) == (["orchestration__create_sub_agent", "orchestration__ask_user"], [])
     assert len(ran.errors) == 2
     assert [event.path for event in ran.of("run_started")] == [(), ("step 1",), ("step 1", "sub-agent")]
 
