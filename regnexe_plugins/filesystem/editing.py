@@ -9,7 +9,7 @@ _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
 def replace_once(text: str, old: str, new: str) -> tuple[str, int]:
-    """The edited text, and the number of the line where the edit starts."""
+    """Return the edited text, and the number of the line where the edit starts."""
     plain, old, new = _plain(text), _plain(old), _plain(new)
     found = _only_match(plain, old)
     start, end = _offset_in(text, found), _offset_in(text, found + len(old))
@@ -19,6 +19,7 @@ def replace_once(text: str, old: str, new: str) -> tuple[str, int]:
 
 
 def replace_whole(text: str, new: str) -> str:
+    """Return `new` with the line ends that `text` has."""
     return _with_ends_of(text, _plain(new), _usual_end(text)) if _LINE_END.search(text) else new
 
 

@@ -1,6 +1,7 @@
 """The plugin as a model sees it: its guide, its tools and their parameters."""
 
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,11 +10,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from regnexe_core import ToolContext, ToolError, agent_tool, plugin
+from regnexe_core import File, ToolContext, ToolError, agent_tool, plugin
 from regnexe_plugins.filesystem import changes, reports
 from regnexe_plugins.filesystem.patterns import Deadline, expression, name_glob
 from regnexe_plugins.filesystem.root import Root, explained
-from regnexe_plugins.filesystem.text import read_lines
+from regnexe_plugins.filesystem.text import read_lines, read_media
 from regnexe_plugins.filesystem.walking import MAX_DEPTH, Walk
 
 INSTRUCTIONS = """\
@@ -34,9 +35,13 @@ Count = Annotated[int, Field(ge=1)]
 # The calls of one reply run in parallel, and two plugins may share a folder.
 _ONE_CHANGE_AT_A_TIME = threading.Lock()
 _NARROW = "Use a narrower path or a simpler, more exact pattern."
+# A file with one of these extensions is returned whole, for the model or another tool to read.
+_MEDIA = re.compile(r"\.(png|jpe?g|gif|webp|bmp|tiff?|pdf|docx|xlsx|pptx|wav|mp3|ogg|flac|mp4)", re.IGNORECASE)
 
 
 class FileSystemConfig(BaseModel):
+    """The options of the filesystem plugin, as `[plugins.filesystem]` gives them."""
+
     root: Path = Path()
     read_only: bool = False
     search_timeout: float = Field(default=5, gt=0, le=3600)
@@ -54,6 +59,12 @@ def _unless_read_only(arguments: dict[str, Any], ctx: ToolContext) -> bool:
     config=FileSystemConfig,
 )
 class FileSystem:
+    """Reads, searches and changes the files under the folder `root`. Each change needs approval.
+
+    With `read_only`, the tools that change files are not offered. `search_timeout` is the seconds that one search may
+    take. Raises `PluginError` if `root` is not a folder.
+    """
+
     def __init__(
         self,
         root: FileSystemConfig | str | os.PathLike[str] = ".",
@@ -61,8 +72,7 @@ class FileSystem:
         read_only: bool = False,
         search_timeout: float = 5,
     ) -> None:
-        """Takes a folder and options, or a whole config, which is what the agent passes."""
-        if isinstance(root, FileSystemConfig):
+        if isinstance(root, FileSystemConfig):  # The agent passes a config when it loads the plugin by name.
             self.config = root.model_copy(update={"read_only": root.read_only or read_only})
         else:
             self.config = FileSystemConfig(root=Path(root), read_only=read_only, search_timeout=search_timeout)
@@ -83,10 +93,13 @@ class FileSystem:
         max_lines: Count = 2000,
         start_column: Count = 1,
         encoding: Encoding = "utf-8",
-    ) -> str:
-        """Read a text file, with line numbers. A long file comes a page at a time."""
+    ) -> str | File:
+        """Read a text file, with line numbers and a page at a time, or look at an image, a PDF or another document."""
         with explained(f"read {path!r}"):
-            return reports.page(read_lines(self._root.target(path), encoding), start_line, max_lines, start_column)
+            file = self._root.target(path)
+            if _MEDIA.fullmatch(file.suffix):
+                return read_media(file)
+            return reports.page(read_lines(file, encoding), start_line, max_lines, start_column)
 
     @agent_tool(read_only=True)
     def search_in_file(
@@ -168,7 +181,7 @@ class FileSystem:
         if destination.endswith("/"):
             destination += Path(source).name
         with self._changing(f"move {source!r} to {destination!r}"):
-            changes.move(self._root.entry(source), self._root.entry(destination), overwrite)
+            changes.move(self._root, self._root.entry(source), self._root.entry(destination), overwrite)
         return f"Moved {source!r} to {destination!r}."
 
     @contextmanager

@@ -16,6 +16,7 @@ EXCERPT = 300
 
 
 def page(lines: Iterable[str], start_line: int, max_lines: int, start_column: int) -> str:
+    """Return as many numbered lines as fit in one answer."""
     rows: list[str] = []
     room, number = MAX_CHARACTERS, 0
     for number, line in enumerate(lines, 1):
@@ -35,6 +36,7 @@ def page(lines: Iterable[str], start_line: int, max_lines: int, start_column: in
 
 
 def bounded(rows: Iterable[str], if_none: str, advice: str) -> str:
+    """Join rows until the answer is full or time is up. An answer that was cut short ends with `advice`."""
     kept: list[str] = []
     room = MAX_CHARACTERS
     try:
@@ -49,31 +51,36 @@ def bounded(rows: Iterable[str], if_none: str, advice: str) -> str:
 
 
 def tree(walk: Walk) -> Iterator[str]:
+    """Yield an indented row for each entry."""
     for entry in walk:
         unlisted = " …" if entry.is_folder and entry.depth == walk.max_depth else ""
         yield "  " * (entry.depth - 1) + printable(entry.path.name) + _kind(entry) + unlisted
 
 
 def names(root: Root, walk: Walk, glob: Glob) -> Iterator[str]:
+    """Yield the path of each entry that matches the glob."""
     return (root.name(entry.path) + _kind(entry) for entry in walk if _is_named(entry, walk, glob))
 
 
 def lines_in_file(lines: Iterable[str], pattern: regex.Pattern[str], deadline: Deadline) -> Iterator[str]:
+    """Yield each matching line with its number."""
     for number, line in enumerate(lines, 1):
         if match := pattern.search(line, timeout=deadline.left()):
             yield f"{number}: {_excerpt(line, match.start())}"
 
 
 def lines_in_folder(root: Root, walk: Walk, glob: Glob, pattern: regex.Pattern[str], encoding: str) -> Iterator[str]:
+    """Yield the matching lines of each file that matches the glob, and then a note on the files that were skipped."""
     skipped = []
     for entry in walk:
         if entry.is_folder or entry.is_link or not _is_named(entry, walk, glob):
             continue
         name = root.name(entry.path)
         try:
+            root.refuse_secrets(entry.path)
             for row in lines_in_file(read_lines(entry.path, encoding), pattern, walk.deadline):
                 yield f"{name}:{row}"
-        except TimeoutError:  # It is an OSError too.
+        except TimeoutError:  # This is an OSError too, and must not count as an unreadable file.
             raise
         except (OSError, ToolError):
             skipped.append(name)

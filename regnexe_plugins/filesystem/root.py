@@ -8,16 +8,22 @@ from pathlib import Path
 from regnexe_core import PluginError, ToolError
 
 _DATABASE_SUFFIXES = ("-claims", "-wal", "-shm")
+_SETTINGS_NAME = "regnexe.toml"
+_OAUTH_STORE_NAME = "oauth.sqlite3"
 
 
 class Root:
+    """The folder that the plugin works in. Every path from a model goes through it."""
+
     def __init__(self, folder: Path) -> None:
         self.path = Path(os.path.realpath(folder.expanduser()))
         if not os.path.isdir(self.path):
             raise PluginError(f"The root of 'filesystem', {str(folder)!r}, is not a folder. Create it or name another.")
+        # The settings file may be a link to a file of another name.
+        self._settings_file = Path(os.path.realpath(_SETTINGS_NAME))
 
     def target(self, path: str) -> Path:
-        """What the path leads to, with every link followed. It need not exist."""
+        """Return the real path, with every link followed. It need not exist. Raises `ToolError` if out of reach."""
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.")
         if path.partition("/")[0] == "~":
@@ -26,35 +32,58 @@ class Root:
         # At a loop of links realpath gives up and leaves later links unresolved, so its answer is checked too.
         if not real.is_relative_to(self.path) or Path(os.path.realpath(real)) != real:
             raise ToolError(f"{path!r} is outside the root folder. Use a path under it, such as 'notes/a.txt'.")
+        self.refuse_secrets(self.path / path)
+        self.refuse_secrets(real)
         return real
 
     def entry(self, path: str) -> Path:
-        """The name itself, so that a link is moved or deleted and what it points to is not."""
+        """Return the path without following its last link, so that a link is moved or deleted and not its target."""
         given = Path(path)
         whole = given.name in ("", "..") or given == self.path or "\0" in path
         entry = self.target(path) if whole else self.target(str(given.parent)) / given.name
         if entry == self.path:
             raise ToolError(f"{path!r} is the root folder, which cannot be moved, replaced or deleted.")
         refuse_database(entry)
+        self.refuse_secrets(entry)
         return entry
 
+    def refuse_secrets(self, path: Path) -> None:
+        """Raise `ToolError` for a settings file, which holds users' tokens and the approval rules, or saved sign-ins."""
+        name = path.name.lower()
+        is_settings = name == _SETTINGS_NAME or path == self._settings_file or _is_same_file(path, self._settings_file)
+        is_environment = path.match("/proc/*/environ") or path.match("/proc/*/task/*/environ")
+        if is_settings or is_environment or name.startswith(_OAUTH_STORE_NAME):
+            raise ToolError(f"{path.name!r} holds the agent's own settings or secrets, so no file tool can reach it.")
+
     def folder(self, path: str) -> Path:
+        """Return the real path of a folder that exists."""
         folder = self.target(path)
         if not folder.is_dir():
             raise ToolError(f"{path!r} is not a folder. Use list_directory_tree to see what is there.")
         return folder
 
     def name(self, path: Path) -> str:
+        """Return a real path as a model should see it: relative to the root."""
         return printable(path.relative_to(self.path).as_posix())
 
 
+def _is_same_file(path: Path, other: Path) -> bool:
+    try:
+        return os.path.samestat(path.lstat(), other.stat())
+    except OSError:
+        return False
+
+
 def printable(name: str) -> str:
-    """Escapes line breaks, which would forge a row of a listing, and bytes that are not text."""
+    """Escape the bytes of a name that are not text, and line breaks, which would look like another row of a listing."""
     return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in name)
 
 
 def refuse_database(path: Path) -> None:
-    """Closing any handle on a SQLite file drops this process's locks on it, and it may be the agent's own store."""
+    """Raise `ToolError` for a SQLite database in use, which may be the agent's own store.
+
+    Even reading it would do harm: closing any handle on the file drops all of this process's locks on it.
+    """
     if os.path.isdir(path):
         return
     name = str(path)
@@ -67,7 +96,7 @@ def refuse_database(path: Path) -> None:
 
 @contextmanager
 def explained(what: str) -> Iterator[None]:
-    """Words the system's refusals for the model, without the root's own path."""
+    """Turn an `OSError` into a `ToolError` that says `what` could not be done, and does not show the root's path."""
     try:
         yield
     except OSError as error:

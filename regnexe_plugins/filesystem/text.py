@@ -1,4 +1,4 @@
-"""Reads text files, and writes them back with nothing changed but the text."""
+"""Reads files, and writes text files back with nothing changed but the text."""
 
 import codecs
 import io
@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from regnexe_core import ToolError
+from regnexe_core import File, RegnexeError, ToolError
 from regnexe_plugins.filesystem.root import refuse_database
 
 MAX_HELD = 64 << 20
@@ -27,12 +27,14 @@ _MARKS = {  # UTF-32 comes first, since its little-endian mark begins with that 
 
 @dataclass(frozen=True)
 class Document:
+    """The text of a file, with the encoding and the byte order mark that it is stored in."""
+
     text: str
     encoding: str
     mark: bytes = b""
 
     def encode(self, text: str) -> bytes:
-        """Another text, stored the way that this one is."""
+        """Return the bytes of another text, in this document's encoding and with its byte order mark."""
         try:
             return self.mark + (text.removeprefix("\ufeff") if self.mark else text).encode(self.encoding)
         except UnicodeEncodeError as error:
@@ -43,7 +45,7 @@ class Document:
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
-    """One line at a time, without its end, so that a file may be of any size."""
+    """Yield one line at a time, without its line end, so that a file may be of any size."""
     with _opened(path, encoding) as (file, encoding, _), io.TextIOWrapper(file, encoding) as text:
         while line := text.readline(MAX_HELD):
             if len(line) == MAX_HELD:
@@ -52,7 +54,7 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
 
 
 def read_document(path: Path, encoding: str) -> Document:
-    """The whole file, provided that writing it back would give the same bytes."""
+    """Read a whole file to change it. Raises `ToolError` if writing it back would not give the same bytes."""
     with _opened(path, encoding) as (file, encoding, mark):
         data = file.read(MAX_HELD + 1)
         if len(data) > MAX_HELD:
@@ -63,8 +65,17 @@ def read_document(path: Path, encoding: str) -> Document:
         return Document(text, encoding, mark)
 
 
+def read_media(path: Path) -> File:
+    """Read an image, a PDF or another file that is not text."""
+    _check_readable(path)
+    try:
+        return File.from_path(path)
+    except RegnexeError as error:
+        raise ToolError(str(error).replace(str(path), path.name)) from None
+
+
 def write_atomically(path: Path, data: bytes) -> None:
-    """A reader, or a crash, finds the old content or the new and never a part."""
+    """Replace a file so that a reader, even after a crash, finds either all the old content or all the new."""
     old = path.stat() if path.exists() else None
     if old and not os.access(path, os.W_OK):
         raise ToolError(f"{path.name!r} is write-protected. Ask the user to change its mode.")
@@ -88,15 +99,19 @@ def _copy_access(old: os.stat_result, path: Path) -> None:
     path.chmod(stat.S_IMODE(old.st_mode))
 
 
-@contextmanager
-def _opened(path: Path, encoding: str) -> Iterator[tuple[io.BufferedReader, str, bytes]]:
-    """The file just past its byte order mark, the encoding to use, and the mark."""
+def _check_readable(path: Path) -> None:
     mode = path.lstat().st_mode
     if stat.S_ISDIR(mode):
         raise ToolError(f"{path.name!r} is a folder. Name a file in it; list_directory_tree shows them.")
     if not stat.S_ISREG(mode):  # Opening a pipe would block for good.
         raise ToolError(f"{path.name!r} is not a regular file, so it is not opened.")
     refuse_database(path)
+
+
+@contextmanager
+def _opened(path: Path, encoding: str) -> Iterator[tuple[io.BufferedReader, str, bytes]]:
+    """Yield the open file, positioned after its byte order mark, with the encoding to use and that mark."""
+    _check_readable(path)
     with path.open("rb") as file:
         mark = next(filter(file.peek(4).startswith, _MARKS), b"")
         file.seek(len(mark))

@@ -18,17 +18,22 @@ _Rules = list[tuple[Path, list[Glob]]]
 
 @dataclass(frozen=True)
 class Entry:
+    """A file, a link or a folder that a walk found."""
+
     path: Path
     depth: int
     is_folder: bool
     is_link: bool
 
     def seen_from(self, folder: Path) -> str:
+        """Return the path relative to `folder`. That of a folder ends in a slash, as globs expect."""
         return "/".join(self.path.parts[len(folder.parts) :]) + "/" * self.is_folder
 
 
 @dataclass(frozen=True)
 class Walk:
+    """Iterates over all that is under `start`, depth first. Raises `TimeoutError` at the deadline."""
+
     root: Path
     start: Path
     deadline: Deadline

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from regnexe_core import ToolError
+from regnexe_core import File, ToolError
 from regnexe_plugins.filesystem import FileSystem
 
 
@@ -37,7 +37,48 @@ def test_a_catastrophic_pattern_is_stopped_and_earlier_matches_are_kept(root):
     assert files.search_in_directory("^(a|aa)+$").startswith("f:1: aa\n[Stopped at the time limit")
 
 
-@pytest.mark.parametrize("pattern", ["(", "(a{2000}){2000}"])
+def test_an_image_or_a_pdf_is_viewed_as_a_file(use, root):
+    (root / "Shot.PNG").write_bytes(b"\x89PNG\0")
+    (root / "a.pdf").write_bytes(b"%PDF-1.4")
+    assert use("view_file", path="Shot.PNG") == File(b"\x89PNG\0", "image/png", "Shot.PNG")
+    assert use("view_file", path="a.pdf").media_type == "application/pdf"
+
+
+def test_a_file_past_the_size_limit_is_refused_without_the_roots_path(use, root):
+    with (root / "huge.png").open("wb") as file:
+        file.truncate(2**30)
+    with pytest.raises(ToolError, match=r"'huge\.png'.*50 MiB"):
+        use("view_file", path="huge.png")
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12} \d{4}-\d{2}-\d{2} \w{64} [({]{100}|x",
+        r"(?x) \d{4} - \w+ | x  # a comment",
+        r"^.{0,100000}x|\(?1",
+    ],
+)
+def test_patterns_with_many_small_repeats_are_accepted(use, root, pattern):
+    (root / "f").write_text("x")
+    assert use("search_in_file", path="f", pattern=pattern) == "1: x"
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "(",
+        "(a{2000}){2000}",
+        r"(?:(?:\w\d\w\d\w\d\w\d\w\d){999}){999}",
+        r"(?:(?:\w\d[)]\)){999,}?){999}",
+        r"(?:(?:\w\d(?#()){999}){999}",
+        "(?x)(?:(?:ab){9 9 9}){9#\n99}",
+        r"(?if)[\w-a]{5000}",
+        "(?:" * 18 + "a" + ")+" * 18,
+        "(?:" * 12 + "a" + "){2}" * 12,
+        "(?R)",
+    ],
+)
 def test_a_faulty_pattern_is_explained(use, pattern):
     with pytest.raises(ToolError, match="The pattern is"):
         use("search_in_directory", pattern=pattern)
