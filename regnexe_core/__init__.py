@@ -6,6 +6,7 @@ from regnexe_core.agent.console_listener import ConsoleEventListener
 from regnexe_core.agent.model_provider import ModelProvider
 from regnexe_core.agent.session import Session
 from regnexe_core.errors import (
+    AccessError,
     ContextTooLongError,
     ModelError,
     ModelKeyError,
@@ -23,17 +24,18 @@ from regnexe_core.marketplace.registry import SimpleMarketplace
 from regnexe_core.models.http_model import LLMModel, ModelType
 from regnexe_core.models.options import ModelOptions
 from regnexe_core.models.vendors import Vendor
-from regnexe_core.plugins.context import ToolContext
 from regnexe_core.plugins.decorators import agent_skill, agent_subagent, agent_tool, plugin, tool
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType, PluginDescriptor
 from regnexe_core.plugins.files import File
 from regnexe_core.plugins.results import ChildRun, ChildRuns, DirectCall, Question
-from regnexe_core.plugins.tools import Injected, Tool
+from regnexe_core.plugins.strategy import PlanAndReflect
+from regnexe_core.plugins.tools import Injected, Tool, ToolContext
 from regnexe_core.runtime.approvals import Approval, Decision
 from regnexe_core.runtime.events import Event
 from regnexe_core.runtime.result import AgentResult
 
 __all__ = [
+    "AccessError",
     "AgentResult",
     "Approval",
     "AuditEntry",
@@ -56,6 +58,7 @@ __all__ = [
     "ModelProvider",
     "ModelSetupError",
     "ModelType",
+    "PlanAndReflect",
     "PluginDescriptor",
     "PluginError",
     "Question",

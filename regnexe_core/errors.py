@@ -5,6 +5,7 @@ RegnexeError
     ToolError             a tool failed; the message is written for the model
         OutcomeUnknown    and it may have had its effect
     SessionError          a session is busy, waits for approval, or cannot be read or written
+        AccessError       this person may not decide the approval
         StoreError        the store failed
         UnreadableJournal the journal is damaged, or has a newer format
     ModelError            a model failed; the message carries the vendor's words
@@ -37,8 +38,12 @@ class SessionError(RegnexeError):
     """A session is busy, waits for approval, or cannot be read or written."""
 
 
+class AccessError(SessionError):
+    """The person named by `by=` may not decide this approval. Nothing was recorded."""
+
+
 class StoreError(SessionError):
-    """The store failed. What it has recorded is whole, and the run can be resumed when it is back."""
+    """The store failed. Nothing that it has recorded is lost, and the run can be resumed when it is back."""
 
 
 class UnreadableJournal(SessionError):

@@ -7,6 +7,7 @@ from regnexe_core.concurrency.tasks import call_on_loop
 from regnexe_core.errors import OutcomeUnknown, UnreadableJournal
 from regnexe_core.hooks import CommandOptions, Loader, hookimpl
 from regnexe_core.journal.files import StoresFiles
+from regnexe_core.journal.records import FileRef
 from regnexe_core.journal.store import Claim, SessionInfo, SessionKey, Store
 from regnexe_core.models.messages import Message, Reasoning, Reply, Text, ToolCall, ToolResult, ToolSpec, Usage
 from regnexe_core.models.model import Model, ModelRequest
@@ -16,9 +17,11 @@ from regnexe_core.plugins.files import MAX_FILE_BYTES, MAX_FILES
 from regnexe_core.plugins.results import Content, to_content
 from regnexe_core.plugins.tools import ToolSource
 from regnexe_core.runtime.engine import Broadcasting, Engine
+from regnexe_core.runtime.events import EventData, EventType
 from regnexe_core.runtime.loop import run_loop
-from regnexe_core.runtime.middleware import Middleware, ModelStep, ToolStep
+from regnexe_core.runtime.middleware import GoalStep, Middleware, ModelStep, ToolStep
 from regnexe_core.runtime.sessions.engine_worker import Worker
+from regnexe_core.runtime.user_marketplace import Gate, UserMarketplace
 from regnexe_core.search.index import Ranker
 from regnexe_core.tokens import Tokens
 
@@ -31,6 +34,11 @@ __all__ = [
     "CommandOptions",
     "Content",
     "Engine",
+    "EventData",
+    "EventType",
+    "FileRef",
+    "Gate",
+    "GoalStep",
     "Loader",
     "Message",
     "Middleware",
@@ -55,6 +63,7 @@ __all__ = [
     "ToolStep",
     "UnreadableJournal",
     "Usage",
+    "UserMarketplace",
     "VendorSpec",
     "Worker",
     "call_on_loop",

@@ -1,168 +1,74 @@
-"""The agent."""
+"""The agent: the object that an application holds."""
 
 import asyncio
-import json
 import os
+import time
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
 from typing import Any, Self
 
-from regnexe_core.agent.session import Session
+from regnexe_core.agent.session import Decisions, Session
 from regnexe_core.concurrency.background_loop import BackgroundLoop
-from regnexe_core.errors import PluginError, SessionError, ToolError
+from regnexe_core.concurrency.tasks import running_loop_or_none
+from regnexe_core.errors import PluginError, RegnexeError, SessionError, ToolError
+from regnexe_core.journal import listings
 from regnexe_core.journal.export import parse_export, restore
+from regnexe_core.journal.index import AuditEntry, UsageTotal
 from regnexe_core.journal.store import SessionInfo, SessionKey
-from regnexe_core.marketplace.protocol import Marketplace
-from regnexe_core.plugins.context import ToolContext
+from regnexe_core.marketplace.protocol import ReplacesPlugins
 from regnexe_core.plugins.descriptors import CapabilityType, plugin_of
-from regnexe_core.plugins.results import ChildRuns, DirectCall, result_text
-from regnexe_core.runtime.approvals import Approval, Decision
-from regnexe_core.runtime.capabilities.access import public
-from regnexe_core.runtime.context import Host
+from regnexe_core.plugins.files import File
+from regnexe_core.plugins.results import DirectCall
+from regnexe_core.plugins.tools import ToolContext
+from regnexe_core.runtime.approvals import Approval
+from regnexe_core.runtime.context import AgentServices
 from regnexe_core.runtime.events import Event
-from regnexe_core.runtime.middleware import ToolStep, through
-from regnexe_core.runtime.result import AgentResult
+from regnexe_core.runtime.middleware import ToolStep
+from regnexe_core.runtime.result import AgentResult, T
+from regnexe_core.runtime.sessions import operations
+from regnexe_core.runtime.sessions.decisions import approvals_for, audit_for, may_decide
 from regnexe_core.runtime.sessions.engine_worker import Worker
-from regnexe_core.runtime.steps.tool_code import bound_tool, stop_uninstalled
-
-Decisions = Decision | Iterable[Decision]
+from regnexe_core.runtime.sessions.goals import FileInput
+from regnexe_core.runtime.steps.tool_code import CallSite, call_directly, plain_arguments
+from regnexe_core.runtime.user_marketplace import UserMarketplace
 
 
 class RegnexeAgent:
-    """Made by `RegnexeAgentBuilder`. One agent serves any number of sessions, threads and event loops.
+    """Runs goals with the plugins in its marketplace. `RegnexeAgentBuilder` makes one.
 
-    The methods that take a session's identity are short for those of `Session`.
+    One agent serves any number of users, sessions, threads and event loops. Each blocking method has a twin whose name
+    starts with `a`. The methods that take a session's ids are short for those of `Session`.
     """
 
-    def __init__(self, host: Host, closers: Sequence[Callable[[], Awaitable[None]]]) -> None:
-        self._host, self._closers = host, closers
+    def __init__(self, services: AgentServices, closers: Sequence[Callable[[], Awaitable[None]]]) -> None:
+        self._services, self._closers = services, closers
         self._background = BackgroundLoop()
-        # Tied to the host, which sessions hold too, so that an agent nobody closed leaves no thread behind.
-        weakref.finalize(host, self._background.stop, join=False)
+        # Sessions hold the services too, so the thread ends once neither the agent nor any of its sessions is left.
+        weakref.finalize(services, self._background.stop, join=False)
+
+    # Plugins
 
     @property
-    def marketplace(self) -> Marketplace:
-        return self._host.marketplace
+    def marketplace(self) -> ReplacesPlugins:
+        """All installed plugins, whoever may use them. Use it to install, replace and uninstall plugins."""
+        return self._services.marketplace  # type: ignore[return-value]  # A custom one may lack `replace`.
+
+    def marketplace_for(self, user_id: str) -> UserMarketplace:
+        """Return the marketplace as this user sees it now, to list or search on their behalf."""
+        return self._background.run(self.amarketplace_for(user_id))
+
+    async def amarketplace_for(self, user_id: str) -> UserMarketplace:
+        """Do what `marketplace_for` does, on the caller's event loop."""
+        return await self._services.marketplace_for(user_id)
 
     def connect(self) -> None:
-        """Ask MCP servers and their like for their tools now. Otherwise the first run or call does."""
+        """Ask MCP servers and their like for their tools now. Otherwise the first run or call does that."""
         self._background.run(self.aconnect())
 
     async def aconnect(self) -> None:
-        await self._host.connections.connect()
-
-    def worker(self) -> Worker:
-        """For engines: this agent's plugins and models, as the two operations of the loop."""
-        return Worker(self._host)
-
-    def create_session(
-        self, app_id: str = "default", user_id: str = "default", session_id: str | None = None
-    ) -> Session:
-        """A new session or, given its `session_id`, one that exists."""
-        return Session(self._host, self._background, app_id, user_id, session_id)
-
-    def restore_session(self, exported: str, *, app_id: str | None = None, user_id: str | None = None) -> Session:
-        """Open what `Session.serialize` wrote, under the identity in it. It never replaces a session that is here.
-
-        Give `app_id` and `user_id` when the text comes from a user: it is refused if it is someone else's.
-        """
-        return self._background.run(self.arestore_session(exported, app_id=app_id, user_id=user_id))
-
-    async def arestore_session(
-        self, exported: str, *, app_id: str | None = None, user_id: str | None = None
-    ) -> Session:
-        key, records, active = parse_export(exported)
-        if app_id not in (None, key.app_id) or user_id not in (None, key.user_id):
-            raise SessionError("This session belongs to another user or app.")
-        session = self.create_session(*key)
-        await restore(self._host.store, key, records, active)
-        return session
-
-    def sessions(
-        self,
-        app_id: str | None = "default",
-        user_id: str | None = "default",
-        limit: int | None = None,
-        *,
-        active: bool = False,
-    ) -> list[SessionInfo]:
-        """The latest first. None stands for any app or user. `active` gives those that a restart should resume."""
-        return self._background.run(self.asessions(app_id, user_id, limit, active=active))
-
-    async def asessions(
-        self,
-        app_id: str | None = "default",
-        user_id: str | None = "default",
-        limit: int | None = None,
-        *,
-        active: bool = False,
-    ) -> list[SessionInfo]:
-        return await self._host.store.sessions(app_id, user_id, limit=limit, active=active)
-
-    def invoke(
-        self,
-        goal: str | DirectCall,
-        app_id: str = "default",
-        user_id: str = "default",
-        session_id: str | None = None,
-        output_type: Any = None,
-    ) -> AgentResult:
-        """Work on a goal. A failure during the run is a result; a fault of set-up raises."""
-        return self.create_session(app_id, user_id, session_id).invoke(goal, output_type=output_type)
-
-    async def ainvoke(
-        self,
-        goal: str | DirectCall,
-        app_id: str = "default",
-        user_id: str = "default",
-        session_id: str | None = None,
-        output_type: Any = None,
-    ) -> AgentResult:
-        return await self.create_session(app_id, user_id, session_id).ainvoke(goal, output_type=output_type)
-
-    def astream(
-        self,
-        goal: str | DirectCall,
-        app_id: str = "default",
-        user_id: str = "default",
-        session_id: str | None = None,
-        output_type: Any = None,
-    ) -> AsyncIterator[Event]:
-        return self.create_session(app_id, user_id, session_id).astream(goal, output_type=output_type)
-
-    def resume(
-        self,
-        decisions: Decisions = (),
-        *,
-        app_id: str = "default",
-        user_id: str = "default",
-        session_id: str,
-        output_type: Any = None,
-    ) -> AgentResult:
-        return self.create_session(app_id, user_id, session_id).resume(decisions, output_type=output_type)
-
-    async def aresume(
-        self,
-        decisions: Decisions = (),
-        *,
-        app_id: str = "default",
-        user_id: str = "default",
-        session_id: str,
-        output_type: Any = None,
-    ) -> AgentResult:
-        return await self.create_session(app_id, user_id, session_id).aresume(decisions, output_type=output_type)
-
-    def pending(self, *, app_id: str = "default", user_id: str = "default", session_id: str) -> list[Approval]:
-        return self.create_session(app_id, user_id, session_id).pending()
-
-    async def apending(self, *, app_id: str = "default", user_id: str = "default", session_id: str) -> list[Approval]:
-        return await self.create_session(app_id, user_id, session_id).apending()
-
-    def cancel(self, *, app_id: str = "default", user_id: str = "default", session_id: str) -> bool:
-        return self.create_session(app_id, user_id, session_id).cancel()
-
-    async def acancel(self, *, app_id: str = "default", user_id: str = "default", session_id: str) -> bool:
-        return await self.create_session(app_id, user_id, session_id).acancel()
+        """Do what `connect` does, on the caller's event loop."""
+        await self._services.tool_sources.connect()
 
     def call(
         self,
@@ -173,7 +79,10 @@ class RegnexeAgent:
         user_id: str = "default",
         session_id: str = "",
     ) -> Any:
-        """The host's own call of a public tool: no model, no gate and no journal. Raises `ToolError`."""
+        """Call a public tool that this user may use, and return its value. Raises `ToolError` if that fails.
+
+        This is the application's own call: it uses no model, passes no gate, and is not recorded.
+        """
         call = self.acall(capability_id, arguments, app_id=app_id, user_id=user_id, session_id=session_id)
         return self._background.run(call)
 
@@ -186,49 +95,286 @@ class RegnexeAgent:
         user_id: str = "default",
         session_id: str = "",
     ) -> Any:
-        if not (known := public(self.marketplace, capability_id)) or plugin_of(known).connects:
+        """Do what `call` does, on the caller's event loop."""
+        services, key = self._services, SessionKey(app_id, user_id, session_id)
+        marketplace = await services.marketplace_for(user_id)
+        if not (known := marketplace.find(capability_id)) or plugin_of(known).connects:
             await self.aconnect()
         try:
-            capability = self.marketplace.resolve(capability_id)
+            capability = marketplace.resolve(capability_id)
         except PluginError as error:
-            raise ToolError(self._host.connections.why_down(capability_id) or str(error)) from None
+            why_down = marketplace._may_know_of(capability_id) and services.tool_sources.why_down(capability_id)
+            raise ToolError(why_down or str(error)) from None
         if capability.type is not CapabilityType.MCP_TOOL:
             raise ToolError(f"{capability_id!r} is no tool: it needs a model. Give the agent a goal instead.")
-        key = SessionKey(app_id, user_id, session_id)
+        plain, files = plain_arguments(arguments)
+
+        async def file_named(name: str) -> File | None:
+            return files.get(name)
+
+        await services.stop_removed_plugins()
         context = ToolContext(**key._asdict(), idempotency_key=os.urandom(16).hex())
+        step = ToolStep(capability, plain, key, ())
+        return await call_directly(CallSite(services, marketplace, step, context, file_named=file_named))
 
-        async def execute(step: ToolStep) -> Any:
-            async with bound_tool(self._host, capability, step.arguments, context) as bound:
-                return await bound.run()
+    # Running goals
 
-        await stop_uninstalled(self._host)
-        step = ToolStep(capability, json.loads(result_text(dict(arguments or {}))), key, ())
-        value = await through([each.on_tool for each in self._host.middleware()], execute, step)
-        if isinstance(value, ChildRuns):
-            raise ToolError(
-                f"{capability_id!r} asks for child runs, which need a model. Give the agent a goal instead."
-            )
-        return value
+    def invoke(
+        self,
+        goal: str | DirectCall,
+        app_id: str = "default",
+        user_id: str = "default",
+        session_id: str | None = None,
+        output_type: type[T] | Any = None,
+        *,
+        files: Iterable[FileInput] = (),
+    ) -> AgentResult[T]:
+        """Work on a goal and return the result, as `Session.invoke` does. With no `session_id` the session is new.
+
+        A failure during the run is a result. A fault in the set-up, such as a missing key, is raised.
+        """
+        return self.create_session(app_id, user_id, session_id).invoke(goal, output_type=output_type, files=files)
+
+    async def ainvoke(
+        self,
+        goal: str | DirectCall,
+        app_id: str = "default",
+        user_id: str = "default",
+        session_id: str | None = None,
+        output_type: type[T] | Any = None,
+        *,
+        files: Iterable[FileInput] = (),
+    ) -> AgentResult[T]:
+        """Do what `invoke` does, on the caller's event loop. Cancelling the task cancels the run."""
+        session = self.create_session(app_id, user_id, session_id)
+        return await session.ainvoke(goal, output_type=output_type, files=files)
+
+    def astream(
+        self,
+        goal: str | DirectCall,
+        app_id: str = "default",
+        user_id: str = "default",
+        session_id: str | None = None,
+        output_type: Any = None,
+        *,
+        files: Iterable[FileInput] = (),
+    ) -> AsyncIterator[Event]:
+        """Work on a goal and yield its events, up to "run_finished". Closing the stream early cancels the run."""
+        return self.create_session(app_id, user_id, session_id).astream(goal, output_type=output_type, files=files)
+
+    def resume(
+        self,
+        decisions: Decisions = (),
+        *,
+        app_id: str = "default",
+        user_id: str = "default",
+        session_id: str,
+        output_type: type[T] | Any = None,
+    ) -> AgentResult[T]:
+        """Record any decisions and carry a session on, as `Session.resume` does. `user_id` is the session's user."""
+        return self.create_session(app_id, user_id, session_id).resume(decisions, output_type=output_type)
+
+    async def aresume(
+        self,
+        decisions: Decisions = (),
+        *,
+        app_id: str = "default",
+        user_id: str = "default",
+        session_id: str,
+        output_type: type[T] | Any = None,
+    ) -> AgentResult[T]:
+        """Do what `resume` does, on the caller's event loop."""
+        return await self.create_session(app_id, user_id, session_id).aresume(decisions, output_type=output_type)
+
+    def cancel(self, *, app_id: str = "default", user_id: str = "default", session_id: str) -> bool:
+        """End a session's run, wherever it is driven. Return whether there was one to end."""
+        return self.create_session(app_id, user_id, session_id).cancel()
+
+    async def acancel(self, *, app_id: str = "default", user_id: str = "default", session_id: str) -> bool:
+        """Do what `cancel` does, on the caller's event loop."""
+        return await self.create_session(app_id, user_id, session_id).acancel()
+
+    def worker(self) -> Worker:
+        """Return the loop's two operations, with this agent's plugins and models, for an engine to call."""
+        return Worker(self._services)
+
+    # Approvals
+
+    def pending(self, *, app_id: str = "default", user_id: str = "default", session_id: str) -> list[Approval]:
+        """Return the approvals and questions that wait in one session."""
+        return self.create_session(app_id, user_id, session_id).pending()
+
+    async def apending(self, *, app_id: str = "default", user_id: str = "default", session_id: str) -> list[Approval]:
+        """Do what `pending` does, on the caller's event loop."""
+        return await self.create_session(app_id, user_id, session_id).apending()
+
+    def approvals(
+        self, user_id: str | None = "default", *, app_id: str | None = "default", include_own: bool = False
+    ) -> list[Approval]:
+        """Return all that this user may decide or answer, in any session of the app, oldest first.
+
+        `include_own` adds the calls in the user's own sessions that wait for a second person. A `user_id` of None
+        lists all that wait, whoever decides them.
+        """
+        return self._background.run(self.aapprovals(user_id, app_id=app_id, include_own=include_own))
+
+    async def aapprovals(
+        self, user_id: str | None = "default", *, app_id: str | None = "default", include_own: bool = False
+    ) -> list[Approval]:
+        """Do what `approvals` does, on the caller's event loop."""
+        return await approvals_for(self._services, app_id, user_id, include_own)
+
+    def can_decide(self, approval: Approval, user_id: str) -> bool:
+        """Return whether this user decides: a second person under an approvers rule, and otherwise the requester."""
+        return self._background.run(self.acan_decide(approval, user_id))
+
+    async def acan_decide(self, approval: Approval, user_id: str) -> bool:
+        """Do what `can_decide` does, on the caller's event loop."""
+        return await may_decide(self._services, approval, user_id)
+
+    def audit(
+        self,
+        user_id: str | None = None,
+        since: datetime | float | None = None,
+        limit: int | None = 100,
+        *,
+        app_id: str | None = "default",
+        visible_to: str | None = None,
+    ) -> list[AuditEntry]:
+        """Return decisions, latest first.
+
+        Args:
+            user_id: Only the decisions in this user's sessions.
+            since: Only those from this time on, given as a `datetime` or in seconds since the epoch.
+            limit: The most to return. None means all.
+            app_id: None means any app.
+            visible_to: Only those in this user's own sessions, and on what this user is an approver of.
+        """
+        return self._background.run(self.aaudit(user_id, since, limit, app_id=app_id, visible_to=visible_to))
+
+    async def aaudit(
+        self,
+        user_id: str | None = None,
+        since: datetime | float | None = None,
+        limit: int | None = 100,
+        *,
+        app_id: str | None = "default",
+        visible_to: str | None = None,
+    ) -> list[AuditEntry]:
+        """Do what `audit` does, on the caller's event loop."""
+        start = _timestamp(since)
+        if visible_to is None or visible_to == user_id:
+            return await listings.decisions(self._services.store, app_id, user_id=user_id, since=start, limit=limit)
+        entries = await audit_for(self._services, app_id, visible_to, start, limit if user_id is None else None)
+        return [each for each in entries if user_id in (None, each.user_id)][:limit]
+
+    def prune_audit(self, older_than: timedelta, *, app_id: str | None = "default") -> int:
+        """Remove the old decisions that have outlived their sessions, and return their number."""
+        return self._background.run(self.aprune_audit(older_than, app_id=app_id))
+
+    async def aprune_audit(self, older_than: timedelta, *, app_id: str | None = "default") -> int:
+        """Do what `prune_audit` does, on the caller's event loop."""
+        return await listings.prune_decisions(self._services.store, app_id, _time_before(older_than))
+
+    # Sessions
+
+    def create_session(
+        self, app_id: str = "default", user_id: str = "default", session_id: str | None = None
+    ) -> Session:
+        """Return a handle on a new session or, given its `session_id`, on one that exists. This writes nothing."""
+        return Session(self._services, self._background, app_id, user_id, session_id)
+
+    def restore_session(self, exported: str, *, app_id: str | None = None, user_id: str | None = None) -> Session:
+        """Open what `Session.serialize` wrote, under the ids in it. This never replaces a session that is here.
+
+        Give `app_id` and `user_id` when the text comes from a user. Raises `SessionError` if it is someone else's
+        session, is damaged, or differs from the session of the same ids in the store.
+        """
+        return self._background.run(self.arestore_session(exported, app_id=app_id, user_id=user_id))
+
+    async def arestore_session(
+        self, exported: str, *, app_id: str | None = None, user_id: str | None = None
+    ) -> Session:
+        """Do what `restore_session` does, on the caller's event loop."""
+        key, records, active = parse_export(exported)
+        if app_id not in (None, key.app_id) or user_id not in (None, key.user_id):
+            raise SessionError("This session belongs to another user or app.")
+        session = self.create_session(*key)
+        await restore(self._services.store, key, records, active)
+        return session
+
+    def sessions(
+        self,
+        app_id: str | None = "default",
+        user_id: str | None = "default",
+        limit: int | None = None,
+        *,
+        active: bool = False,
+    ) -> list[SessionInfo]:
+        """Return sessions, the latest first. None stands for any app or any user.
+
+        With `active`, only those that have work to do are listed. A restart should resume those.
+        """
+        return self._background.run(self.asessions(app_id, user_id, limit, active=active))
+
+    async def asessions(
+        self,
+        app_id: str | None = "default",
+        user_id: str | None = "default",
+        limit: int | None = None,
+        *,
+        active: bool = False,
+    ) -> list[SessionInfo]:
+        """Do what `sessions` does, on the caller's event loop."""
+        return await listings.list_sessions(self._services.store, app_id, user_id, limit=limit, active=active)
+
+    def usage(
+        self, user_id: str | None = None, since: datetime | float | None = None, *, app_id: str | None = "default"
+    ) -> list[UsageTotal]:
+        """Return the tokens and the cost of each user on each day in UTC, from the day of `since` on."""
+        return self._background.run(self.ausage(user_id, since, app_id=app_id))
+
+    async def ausage(
+        self, user_id: str | None = None, since: datetime | float | None = None, *, app_id: str | None = "default"
+    ) -> list[UsageTotal]:
+        """Do what `usage` does, on the caller's event loop."""
+        return await listings.usage_totals(self._services.store, app_id, user_id=user_id, since=_timestamp(since))
+
+    def prune(self, older_than: timedelta, *, app_id: str | None = "default") -> int:
+        """Delete the sessions that have been at rest for this long, and return their number.
+
+        A session that is running, has crashed or waits for a person is spared.
+        """
+        return self._background.run(self.aprune(older_than, app_id=app_id))
+
+    async def aprune(self, older_than: timedelta, *, app_id: str | None = "default") -> int:
+        """Do what `prune` does, on the caller's event loop."""
+        return await operations.prune(self._services, app_id, _time_before(older_than))
+
+    # Shutting down
 
     def suspend(self) -> None:
         """Stop this agent's runs without cancelling them, as a crash would. Their callers get `SessionError`."""
-        self._background.run(self._host.drivers.suspend(blocked=asyncio._get_running_loop()))
+        self._background.run(self._services.active_runs.suspend(blocked=running_loop_or_none()))
 
     async def asuspend(self) -> None:
-        await self._host.drivers.suspend()
+        """Do what `suspend` does, on the caller's event loop."""
+        await self._services.active_runs.suspend()
 
     def close(self) -> None:
         """Suspend any runs, shut down the plugins, latest first, and close connections."""
-        self._background.run(self._release(blocked=asyncio._get_running_loop()))
+        self._background.run(self._release(blocked=running_loop_or_none()))
         self._background.stop()
 
     async def aclose(self) -> None:
+        """Do what `close` does, on the caller's event loop."""
         await self._release()
         self._background.stop(join=False)
 
     async def _release(self, blocked: asyncio.AbstractEventLoop | None = None) -> None:
-        await self._host.drivers.suspend(blocked)
-        await self._host.activation.stop(self._host.activation.plugins(), blocked)
+        activation = self._services.activation
+        await self._services.active_runs.suspend(blocked)
+        await activation.stop(activation.plugins(), blocked)
         for close in self._closers:
             await close()
 
@@ -243,3 +389,15 @@ class RegnexeAgent:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+
+def _timestamp(moment: datetime | float | None) -> float | None:
+    if not isinstance(moment, datetime | int | float | None):
+        raise RegnexeError(f"since= takes a datetime or seconds since the epoch, not {type(moment).__name__}.")
+    return moment.timestamp() if isinstance(moment, datetime) else moment
+
+
+def _time_before(age: timedelta) -> float:
+    if not isinstance(age, timedelta) or age < timedelta(0):
+        raise RegnexeError(f"older_than= takes a length of time, such as timedelta(days=30), not {age!r}.")
+    return time.time() - age.total_seconds()

@@ -1,35 +1,37 @@
-"""Makes an agent of what the builder was told."""
+"""Checks the builder's options and the settings, and wires them into an agent."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
 from regnexe_core.agent.agent import RegnexeAgent
-from regnexe_core.agent.build_options import BuildOptions, LimitOptions
+from regnexe_core.agent.build_options import BuildOptions
 from regnexe_core.agent.channels import channels, discovery_of
-from regnexe_core.agent.model_provider import ModelProvider, Models
+from regnexe_core.agent.model_provider import Models
 from regnexe_core.agent.plugin_config import Configs
 from regnexe_core.agent.settings import Settings, cache_folder
 from regnexe_core.concurrency.tool_threads import ToolThreads
 from regnexe_core.errors import ModelSetupError, PluginError, RegnexeError, did_you_mean
 from regnexe_core.hooks import Hooks
+from regnexe_core.journal.settings import History, Limits, RunSettings
 from regnexe_core.journal.store import Store
 from regnexe_core.loading.loaded import Loaded
 from regnexe_core.marketplace.install_order import admit
 from regnexe_core.marketplace.lifecycle import Activation
-from regnexe_core.marketplace.protocol import Marketplace
+from regnexe_core.marketplace.protocol import ChecksChanges, Marketplace, Problem, installed_plugins
 from regnexe_core.marketplace.references import label
 from regnexe_core.marketplace.registry import SimpleMarketplace
 from regnexe_core.marketplace.tool_sources import ToolSources
-from regnexe_core.models.model import Model
-from regnexe_core.plugins.descriptors import PluginDescriptor, all_ids, code_of, plugin_of
-from regnexe_core.runtime.approvals import Rules
+from regnexe_core.plugins.descriptors import PluginDescriptor, all_ids, code_of
+from regnexe_core.plugins.strategy import PlanAndReflect, read_strategy
 from regnexe_core.runtime.capabilities.offer import FIRST_OFFER
-from regnexe_core.runtime.context import Host
+from regnexe_core.runtime.context import AgentServices, RoleSource
+from regnexe_core.runtime.dependencies import missing_factories
 from regnexe_core.runtime.engine import Engine
-from regnexe_core.runtime.limits import Limits
-from regnexe_core.runtime.middleware import Middleware, checked
+from regnexe_core.runtime.middleware import Middleware, MiddlewareLayers, checked
+from regnexe_core.runtime.rules import Rules
 from regnexe_core.search.bm25 import WordRanker
 from regnexe_core.search.index import Ranker, semantic_ranker
 from regnexe_core.stores.memory import MemoryStore
@@ -50,9 +52,8 @@ RANKERS = {"words": WordRanker, "semantic": semantic_ranker}
 def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:
     discovery = discovery_of(options, settings)
     hooks = Hooks(options.hooks, discovery.admits)
-    models = models_of(options, settings, hooks)
-    configs, rules = Configs(options.configs, settings.plugins), Rules(settings.interrupt_on | options.rules)
-    marketplace = _marketplace(options, settings, hooks)
+    models, rules = models_of(options, settings, hooks), rules_of(options, settings)
+    configs, marketplace = Configs(options.configs, settings.plugins), _marketplace(options, settings, hooks)
 
     loaded = _load(load for _, load in channels(options, settings, discovery, hooks))
     for plugin in loaded.named:
@@ -60,10 +61,13 @@ def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:
     for plugin in loaded.discovered:
         if plugin.plugin_id in options.configs:
             configs.check(plugin)
+    if not options.runs_nothing:
+        _check_dependencies(marketplace, loaded, options)
     for problem in [*loaded.problems, *admit(marketplace, loaded.named, loaded.discovered)]:
         logger.warning("Not loaded: %s", problem)
         marketplace.problems.append(problem)
-    check_mentions(marketplace, loaded, configs, rules)
+    if not options.runs_nothing:
+        check_mentions(marketplace, loaded, configs, rules)
 
     choice = options.store or settings.store or "memory"
     store = choice if not isinstance(choice, str) else choose("store", choice, STORES, hooks)(choice)
@@ -73,27 +77,94 @@ def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:
             "An engine's workers cannot reach the memory store. Name one that they share: postgresql://..."
         )
     threads = ToolThreads()
-    activation = Activation(configs.fill, threads)
-    host = Host(
+    activation = Activation(configs.fill, threads, marketplace)
+    services = AgentServices(
         marketplace=marketplace,
         activation=activation,
-        connections=ToolSources(marketplace, activation, rules.unmatched, _connecting(loaded)),
+        tool_sources=ToolSources(marketplace, activation, rules.unmatched, _connecting(loaded)),
         store=store,
         engine=engine,
         model=models.get,
-        system_prompt=_system_prompt(options),
-        limits=limits_of(options, settings),
-        history=options.history,
-        pinned=pinned_of(options, settings, marketplace, loaded),
+        settings=RunSettings(
+            system_prompt=_system_prompt(options, settings),
+            limits=limits_of(options, settings),
+            history=history_of(options, settings),
+            pinned=() if options.runs_nothing else pinned_of(options, settings, marketplace, loaded),
+        ),
+        prompt_function=options.system_prompt if callable(options.system_prompt) else None,
+        strategy=strategy_of(options, settings, models),
         rules=rules,
+        roles=roles_of(options, settings),
+        dependencies=dict(options.dependencies),
         listeners=tuple(options.listeners),
         middleware=cache(
             partial(_middleware, [checked(each) for each in options.middleware], hooks, options.all_entry_points)
         ),
         threads=threads,
     )
-    closers = [models.aclose, threads.aclose, *([engine.aclose] if engine and engine is not options.engine else [])]
-    return RegnexeAgent(host, closers if store is choice else [*closers, store.aclose])
+    closers: list[Callable[[], Awaitable[None]]] = [models.aclose, threads.aclose]
+    if engine and engine is not options.engine:
+        closers.append(engine.aclose)
+    if isinstance(marketplace, ChecksChanges) and not options.runs_nothing:
+        closers.append(_guard_changes(marketplace, services))
+    return RegnexeAgent(services, closers if store is choice else [*closers, store.aclose])
+
+
+def _check_dependencies(marketplace: Marketplace, loaded: Loaded, options: BuildOptions) -> None:
+    """A plugin that lacks a factory is a mistake if it was asked for, and is left out if it was only discovered."""
+    if mistakes := missing_factories([*installed_plugins(marketplace), *loaded.named], options.dependencies):
+        raise PluginError("\n".join(mistakes))
+    lacking = {
+        plugin: why for plugin in loaded.discovered if (why := missing_factories([plugin], options.dependencies))
+    }
+    loaded.problems += [Problem(f"plugin {plugin.plugin_id!r}", " ".join(why)) for plugin, why in lacking.items()]
+    loaded.discovered[:] = [plugin for plugin in loaded.discovered if plugin not in lacking]
+
+
+def _guard_changes(marketplace: ChecksChanges, services: AgentServices) -> Callable[[], Awaitable[None]]:
+    """Check plugins that are installed later as those of the build were. Return the function that ends this."""
+    rules, dependencies, installed = (
+        services.rules,
+        services.dependencies,
+        partial(installed_plugins, services.marketplace),
+    )
+
+    def check(arriving: Sequence[PluginDescriptor]) -> None:
+        if mistakes := missing_factories(arriving, dependencies):
+            raise PluginError("\n".join(mistakes))
+        rules.check_change(arriving, installed)
+
+    async def stop_checking() -> None:
+        remove_check()
+
+    rules.note_targets(installed)
+    # The marketplace may be shared, so the check also ends when an agent that nobody closed is collected.
+    remove_check = weakref.finalize(services, marketplace.add_check(check))
+    return stop_checking
+
+
+def rules_of(options: BuildOptions, settings: Settings) -> Rules:
+    interrupt_on, access = settings.interrupt_on | options.interrupt_on, settings.access | options.access
+    return Rules(interrupt_on, access, settings.approvers | options.approvers)
+
+
+def roles_of(options: BuildOptions, settings: Settings) -> RoleSource:
+    if callable(options.roles):
+        return options.roles
+    if not isinstance(options.roles, Mapping):
+        raise RegnexeError("with_roles() takes a dict of users' roles, or a function of a user's id.")
+    for user, roles in options.roles.items():
+        if not isinstance(roles, list | tuple | set | frozenset) or not all(isinstance(each, str) for each in roles):
+            raise RegnexeError(f"The roles of {user!r} are {roles!r}. Give a list of roles, such as ['lead'].")
+    return {**settings.roles, **options.roles}
+
+
+def strategy_of(options: BuildOptions, settings: Settings, models: Models) -> PlanAndReflect | None:
+    strategy = read_strategy(options.strategy or settings.strategy or "loop")
+    for choice in (strategy.planner, strategy.judge) if strategy else ():
+        if choice:
+            models.get(choice)  # A wrong name is raised now, and not at the first plan.
+    return strategy
 
 
 def engine_of(options: BuildOptions, settings: Settings, hooks: Hooks) -> Engine | None:
@@ -102,12 +173,10 @@ def engine_of(options: BuildOptions, settings: Settings, hooks: Hooks) -> Engine
 
 
 def models_of(options: BuildOptions, settings: Settings, hooks: Hooks) -> Models:
-    provider, model = ModelProvider(_hooks=hooks), options.model
-    if isinstance(model, str):
-        model = provider.resolve(model, **options.model_settings)
-    elif model is not None and (options.model_settings or not isinstance(model, Model)):
-        raise ModelSetupError("with_model() takes a Model, or 'vendor:model' and its settings.")
-    return Models(provider, model or settings.model)
+    models = Models(hooks, settings.models, options.model or settings.model, options.model_settings)
+    if isinstance(options.model, str):
+        models.get(None)  # A wrong name in code is raised now. One from the environment matters only to a run.
+    return models
 
 
 def _marketplace(options: BuildOptions, settings: Settings, hooks: Hooks) -> Marketplace:
@@ -126,7 +195,7 @@ def _ranker(choice: str, hooks: Hooks) -> Callable[[], Ranker]:
 
 
 def choose(kind: str, choice: str, built_in: dict[str, Any], hooks: Hooks) -> Any:
-    """The factory for a name or a URL. Only the scheme is ever quoted, since the rest may hold a password."""
+    """Return the factory for a name or a URL. Only the scheme is ever quoted, since the rest may hold a password."""
     name = choice.partition(":")[0].strip().lower()
     known = built_in if name in built_in else built_in | hooks.gather(f"regnexe_{kind}s")
     if name not in known:
@@ -150,7 +219,7 @@ def _load(loads: Iterable[Callable[[], Loaded]]) -> Loaded:
 
 
 def check_set_up(plugin: PluginDescriptor, configs: Configs, models: Models) -> None:
-    """Its config and the models of its sub-agents. This may import it."""
+    """Check a plugin's config and the models of its sub-agents. This may import the plugin."""
     configs.check(plugin)
     for agent in plugin.capabilities:
         if agent.model and agent.capability_id not in code_of(plugin).models:
@@ -161,8 +230,8 @@ def check_set_up(plugin: PluginDescriptor, configs: Configs, models: Models) -> 
 
 
 def check_mentions(marketplace: Marketplace, loaded: Loaded, configs: Configs, rules: Rules) -> None:
-    """A config or an approval rule for something that does not exist is a slip that would otherwise go unseen."""
-    plugins = dict.fromkeys([*map(plugin_of, marketplace.capabilities()), *loaded.named, *loaded.discovered])
+    """Raise `PluginError` for a config or a rule that names nothing. Such a slip would otherwise go unseen."""
+    plugins = dict.fromkeys([*installed_plugins(marketplace), *loaded.named, *loaded.discovered])
     known = [plugin.plugin_id for plugin in plugins]
     mistakes = [
         f"There is config for {id!r}, but no such plugin.{did_you_mean(id, known)}"
@@ -177,8 +246,8 @@ def _connecting(loaded: Loaded) -> list[PluginDescriptor]:
     return [plugin for plugin in (*loaded.named, *loaded.discovered) if plugin.connects]
 
 
-def pinned_of(options: BuildOptions, settings: Settings, marketplace: Marketplace, loaded: Loaded) -> list[str]:
-    pinned = list(dict.fromkeys([*options.pinned, *settings.pinned]))
+def pinned_of(options: BuildOptions, settings: Settings, marketplace: Marketplace, loaded: Loaded) -> tuple[str, ...]:
+    pinned = tuple(dict.fromkeys([*options.pinned, *settings.pinned]))
     if len(pinned) >= FIRST_OFFER:
         raise PluginError(f"{len(pinned)} capabilities are pinned. Pin at most {FIRST_OFFER - 1}.")
     later = tuple(f"{plugin.plugin_id}." for plugin in _connecting(loaded))
@@ -189,17 +258,28 @@ def pinned_of(options: BuildOptions, settings: Settings, marketplace: Marketplac
 
 
 def limits_of(options: BuildOptions, settings: Settings) -> Limits:
-    limits: dict[str, Any] = {**settings.limits, **options.limits}
-    for name in limits.keys() - LimitOptions.__annotations__.keys():
-        raise RegnexeError(f"There is no limit {name!r}.{did_you_mean(name, LimitOptions.__annotations__)}")
-    return Limits(**limits)
+    return Limits(**_known_fields("limit", Limits, {**settings.limits, **options.limits}))
 
 
-def _middleware(own: Sequence[Middleware], hooks: Hooks, installed: bool) -> Sequence[Middleware]:
-    """Installed packages bring middleware only to a host that takes all installed plugins."""
-    return [*own, *map(checked, hooks.gather("regnexe_middleware", installed=installed).values())]
+def history_of(options: BuildOptions, settings: Settings) -> History:
+    given = {"remembered_runs": max(settings.memory, 0), **settings.history, **options.history}
+    return History(**_known_fields("history setting", History, given))
 
 
-def _system_prompt(options: BuildOptions) -> str:
-    identity = " ".join(filter(None, [options.name and f"You are {options.name}.", options.description]))
-    return "\n\n".join(filter(None, [identity, options.system_prompt]))
+def _known_fields(kind: str, value_type: type, given: dict[str, Any]) -> dict[str, Any]:
+    known = value_type.__annotations__
+    for name in given.keys() - known.keys():
+        raise RegnexeError(f"There is no {kind} {name!r}.{did_you_mean(name, known)}")
+    return given
+
+
+def _middleware(own: Sequence[Middleware], hooks: Hooks, installed: bool) -> MiddlewareLayers:
+    """Installed packages bring middleware only to an application that takes all installed plugins."""
+    return MiddlewareLayers([*own, *map(checked, hooks.gather("regnexe_middleware", installed=installed).values())])
+
+
+def _system_prompt(options: BuildOptions, settings: Settings) -> str:
+    name, description = options.name or settings.name, options.description or settings.description
+    identity = " ".join(filter(None, [name and f"You are {name}.", description]))
+    instructions = "" if callable(options.system_prompt) else options.system_prompt or settings.system_prompt
+    return "\n\n".join(filter(None, [identity, instructions]))

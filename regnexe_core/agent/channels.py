@@ -32,7 +32,7 @@ def channels(
     for scan in options.plugins:
         yield "code", partial(_from_code, scan)
     # A channel's module is imported only if it is used, to keep start-up quick.
-    for path in sorted({*options.directories, *([Path(FILE).absolute()] if settings.mcp else ())}):
+    for path in sorted({*options.directories, *([Path(FILE).absolute()] if settings.mcp or settings.isolated else ())}):
         yield f"folder {path}", partial(_from_folder, path, discovery, hooks)
     for name in sorted(set(options.packages)):
         from regnexe_core.loading.packages import scan_package

@@ -11,9 +11,12 @@ from regnexe_core.agent.assemble import (
     check_set_up,
     choose,
     engine_of,
+    history_of,
     limits_of,
     models_of,
     pinned_of,
+    rules_of,
+    strategy_of,
 )
 from regnexe_core.agent.builder import RegnexeAgentBuilder
 from regnexe_core.agent.channels import channels, discovery_of
@@ -25,7 +28,7 @@ from regnexe_core.loading.loaded import Loaded
 from regnexe_core.marketplace.install_order import admit
 from regnexe_core.marketplace.protocol import Marketplace, Problem
 from regnexe_core.marketplace.registry import SimpleMarketplace
-from regnexe_core.runtime.approvals import Rules
+from regnexe_core.runtime.dependencies import missing_factories
 
 
 @dataclass(frozen=True)
@@ -58,9 +61,13 @@ def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
         with noting(f"plugin {plugin.plugin_id!r}"):
             check_set_up(plugin, configs, models)
     with noting("settings"):
-        check_mentions(marketplace, loaded, configs, Rules(settings.interrupt_on | options.rules))
+        check_mentions(marketplace, loaded, configs, rules_of(options, settings))
     with noting("settings"):
         limits_of(options, settings)
+    with noting("settings"):
+        history_of(options, settings)
+    with noting("settings"):
+        strategy_of(options, settings, models)
     with noting("settings"):
         engine_of(options, settings, hooks)
     with noting("pinned"):
@@ -78,6 +85,8 @@ def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
         if plugin.connects:
             message = "its tools are not checked, since that would start it. `regnexe list` connects to it."
             loaded.warnings.append(Problem(f"plugin {plugin.plugin_id!r}", message))
+    # Factories are the application's code, which a plugin's author does not have.
+    loaded.warnings += [Problem("dependencies", each) for each in missing_factories(plugins, options.dependencies)]
     takers = [plugin.plugin_id for plugin in plugins if plugin.configurable]
     for id in sorted(settings.plugins.keys() - set(takers)):
         loaded.warnings.append(

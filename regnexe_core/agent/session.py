@@ -2,35 +2,43 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any
 
 from regnexe_core.concurrency.background_loop import BackgroundLoop
-from regnexe_core.errors import RegnexeError, SessionError
+from regnexe_core.errors import SessionError
 from regnexe_core.journal.export import export
 from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.store import SessionKey
 from regnexe_core.models.messages import Message
+from regnexe_core.plugins.files import File
 from regnexe_core.plugins.results import DirectCall
 from regnexe_core.runtime.approvals import Approval, Decision
-from regnexe_core.runtime.context import Host
-from regnexe_core.runtime.events import Event, events_of, position_of
-from regnexe_core.runtime.result import AgentResult, result_of
+from regnexe_core.runtime.context import AgentServices
+from regnexe_core.runtime.events import Event, Listener, events_of, position_of
+from regnexe_core.runtime.result import AgentResult, T, result_of
 from regnexe_core.runtime.sessions import operations
+from regnexe_core.runtime.sessions.decisions import record_decisions
 from regnexe_core.runtime.sessions.driver import Driver
+from regnexe_core.runtime.sessions.engine_client import EngineDriver
 from regnexe_core.runtime.sessions.follow import follow
-from regnexe_core.runtime.structured_output import Output, output_of
+from regnexe_core.runtime.sessions.goals import FileInput, NewGoal, read_files
+from regnexe_core.runtime.structured_output import Output
 
 MAX_ID_LENGTH = 512
+Decisions = Decision | Iterable[Decision]
 
 
 class Session:
-    """A handle on `(app_id, user_id, session_id)`. Its state is all in the store, so many handles may exist."""
+    """A handle on one conversation, which `(app_id, user_id, session_id)` identifies.
+
+    All its state is in the store, so any number of handles may exist, in any process. `create_session` makes one.
+    """
 
     def __init__(
-        self, host: Host, background: BackgroundLoop, app_id: str, user_id: str, session_id: str | None
+        self, services: AgentServices, background: BackgroundLoop, app_id: str, user_id: str, session_id: str | None
     ) -> None:
-        self._host, self._background = host, background
+        self._services, self._background = services, background
         self._named = session_id is not None
         self._key = SessionKey(app_id, user_id, os.urandom(16).hex() if session_id is None else session_id)
         for name, value in zip(self._key._fields, self._key, strict=True):
@@ -39,119 +47,75 @@ class Session:
 
     @property
     def app_id(self) -> str:
+        """The application that the session belongs to."""
         return self._key.app_id
 
     @property
     def user_id(self) -> str:
+        """The user for whom the session's runs act."""
         return self._key.user_id
 
     @property
     def session_id(self) -> str:
+        """The id that was given, or else a random one."""
         return self._key.session_id
 
     def __repr__(self) -> str:
         return f"Session{tuple(self._key)}"
 
+    # Running
+
     def invoke(
-        self, goal: str | DirectCall, *, output_type: Any = None, history: Sequence[Message] = ()
-    ) -> AgentResult:
-        """Work on a goal until it is reached, or the run stops. `history` gives a new session earlier turns."""
-        return self._background.run(self.ainvoke(goal, output_type=output_type, history=history))
+        self,
+        goal: str | DirectCall,
+        *,
+        output_type: type[T] | Any = None,
+        history: Sequence[Message] = (),
+        files: Iterable[FileInput] = (),
+        tools: bool = True,
+    ) -> AgentResult[T]:
+        """Work on a goal until it is reached or the run stops, and return the result.
+
+        If the session waits for nothing but one question, the goal is taken as its answer.
+
+        Args:
+            goal: What to do, in words, or a call that a person makes.
+            output_type: A type or a JSON Schema that the answer must fit. `result.output` then holds the value.
+            history: Earlier messages, for a session that has none yet.
+            files: Paths or `File` objects to attach.
+            tools: If false, the model is offered no tool and can call none.
+
+        Raises:
+            SessionError: The session is running, or waits for an approval.
+            ModelSetupError: There is no usable model. Any later failure of a model is a result, and is not raised.
+        """
+        run = self.ainvoke(goal, output_type=output_type, history=history, files=files, tools=tools)
+        return self._background.run(run)
 
     async def ainvoke(
-        self, goal: str | DirectCall, *, output_type: Any = None, history: Sequence[Message] = ()
-    ) -> AgentResult:
-        return await self._start(Driver(self._host, self._key), goal, output_type, history)
+        self,
+        goal: str | DirectCall,
+        *,
+        output_type: type[T] | Any = None,
+        history: Sequence[Message] = (),
+        files: Iterable[FileInput] = (),
+        tools: bool = True,
+    ) -> AgentResult[T]:
+        """Do what `invoke` does, on the caller's event loop. Cancelling the task cancels the run."""
+        return await self._start(goal, output_type, history, files, tools)
 
-    def astream(
-        self, goal: str | DirectCall, *, output_type: Any = None, history: Sequence[Message] = ()
+    async def astream(
+        self,
+        goal: str | DirectCall,
+        *,
+        output_type: Any = None,
+        history: Sequence[Message] = (),
+        files: Iterable[FileInput] = (),
+        tools: bool = True,
     ) -> AsyncIterator[Event]:
-        """The events of a run, up to "run_finished". Closing the stream before that cancels the run."""
-        return self._stream(lambda driver: self._start(driver, goal, output_type, history))
-
-    def _start(
-        self, driver: Driver, goal: str | DirectCall, output_type: Any, history: Sequence[Message]
-    ) -> Awaitable[AgentResult]:
-        if isinstance(goal, DirectCall):
-            if output_type is not None:
-                raise RegnexeError("A DirectCall takes no output_type: its answer is the call's result.")
-        elif not isinstance(goal, str) or not goal.strip():
-            raise RegnexeError(f"A goal is text that says what to do, not {goal!r:.80}.")
-        return driver.start(goal, named=self._named, output=_output(output_type), earlier=history)
-
-    def resume(self, decisions: Decision | Iterable[Decision] = (), *, output_type: Any = None) -> AgentResult:
-        """Record decisions, if there are any, and carry on from where the run stopped."""
-        return self._background.run(self.aresume(decisions, output_type=output_type))
-
-    async def aresume(self, decisions: Decision | Iterable[Decision] = (), *, output_type: Any = None) -> AgentResult:
-        listed = list(decisions) if isinstance(decisions, Iterable) else [decisions]
-        return await Driver(self._host, self._key).resume(listed, _output(output_type))
-
-    def pending(self) -> list[Approval]:
-        """The calls that wait for a decision."""
-        return self._background.run(self.apending())
-
-    async def apending(self) -> list[Approval]:
-        return await operations.pending(self._journal())
-
-    def result(self) -> AgentResult | None:
-        """That of the latest goal. None if there is none, or if its run is under way or has crashed."""
-        return self._background.run(self.aresult())
-
-    async def aresult(self) -> AgentResult | None:
-        journal = self._journal()
-        await journal.refresh()
-        root = journal.state.root
-        return result_of(root, self.session_id, self._host.output_of(root)) if root and root.status else None
-
-    def events(self) -> list[Event]:
-        """All that the journal has recorded. Deltas and progress are not recorded."""
-        return self._background.run(self.aevents())
-
-    async def aevents(self) -> list[Event]:
-        journal, events = self._journal(), list[Event]()
-        journal.on_read = lambda record: events.extend(events_of(record, journal.state, self._key))
-        await journal.refresh()
-        return events
-
-    def afollow(self, after: int = 0) -> AsyncIterator[Event]:
-        """The recorded events past a position, then new ones as they come, without end. Leaving it cancels nothing."""
-        return follow(self._host, self._key, after)
-
-    def position(self) -> int:
-        """That of the latest recorded event."""
-        return self._background.run(self.aposition())
-
-    async def aposition(self) -> int:
-        return position_of(len(await self._host.store.read(self._key)))
-
-    def serialize(self) -> str:
-        """JSON text for `restore_session`, in this process or another, on any store."""
-        return self._background.run(self.aserialize())
-
-    async def aserialize(self) -> str:
-        return export(self._key, await self._host.store.read(self._key))
-
-    def delete(self) -> bool:
-        """Remove the journal, unless the session is running. Returns whether there was one."""
-        return self._background.run(self.adelete())
-
-    async def adelete(self) -> bool:
-        return await operations.delete(self._journal())
-
-    def cancel(self) -> bool:
-        """End the run, wherever it is driven, and drop its approvals. Returns whether there was one to end."""
-        return self._background.run(self.acancel())
-
-    async def acancel(self) -> bool:
-        return await operations.cancel(self._journal())
-
-    def _journal(self) -> Journal:
-        return Journal(self._host.store, self._key)
-
-    async def _stream(self, operate: Callable[[Driver], Awaitable[AgentResult]]) -> AsyncIterator[Event]:
+        """Work on a goal as `ainvoke` does, and yield its events. Closing the stream early cancels the run."""
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        task = asyncio.ensure_future(operate(Driver(self._host, self._key, [events.put_nowait])))
+        task = asyncio.create_task(self._start(goal, output_type, history, files, tools, [events.put_nowait]))
         task.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
@@ -161,6 +125,183 @@ class Session:
             if task.cancel():
                 await asyncio.wait([task])
 
+    async def _start(
+        self,
+        goal: str | DirectCall,
+        output_type: Any,
+        history: Sequence[Message],
+        files: Iterable[FileInput],
+        tools: bool,
+        listeners: Sequence[Listener] = (),
+    ) -> AgentResult:
+        attached, output = await _read(files), _output(output_type)
+        new = NewGoal(goal=goal, named=self._named, output=output, history=list(history), files=attached, tools=tools)
+        return await self._driver(listeners).start(new)
+
+    def resume(self, decisions: Decisions = (), *, output_type: type[T] | Any = None) -> AgentResult[T]:
+        """Record any decisions, carry on from where the run stopped, and return the result.
+
+        Give `output_type` in a process that has not seen the goal's type, to get an object and not plain JSON.
+        Raises `SessionError` if there is no run, and whatever `decide` raises.
+        """
+        return self._background.run(self.aresume(decisions, output_type=output_type))
+
+    async def aresume(self, decisions: Decisions = (), *, output_type: type[T] | Any = None) -> AgentResult[T]:
+        """Do what `resume` does, on the caller's event loop."""
+        return await self._driver().resume(_listed(decisions), _output(output_type))
+
+    def _driver(self, listeners: Sequence[Listener] = ()) -> Driver:
+        if engine := self._services.engine:
+            return EngineDriver(engine, self._services, self._key, listeners)
+        return Driver(self._services, self._key, listeners)
+
+    # Acting on a run from outside
+
+    def decide(self, decisions: Decisions) -> bool:
+        """Record decisions without running anything. Return False if all of them had been recorded before.
+
+        Nothing is recorded if any of them is refused.
+
+        Raises:
+            AccessError: An approvers rule applies, and `by` lacks its role or is the session's own user.
+            SessionError: There is no such approval, or it was already decided otherwise.
+            ToolError: Edited arguments, or the answer to a question, do not fit.
+        """
+        return self._background.run(self.adecide(decisions))
+
+    async def adecide(self, decisions: Decisions) -> bool:
+        """Do what `decide` does, on the caller's event loop."""
+        if not (listed := _listed(decisions)):
+            return False
+        await self._services.tool_sources.connect()
+        return (await record_decisions(self._services, await self._read_journal(), listed))[1]
+
+    def steer(self, text: str, files: Iterable[FileInput] = ()) -> None:
+        """Give the unfinished run a further instruction, which its next model request holds.
+
+        The run may be driven by any process, or be waiting. Raises `SessionError` if there is no unfinished run.
+        """
+        self._background.run(self.asteer(text, files))
+
+    async def asteer(self, text: str, files: Iterable[FileInput] = ()) -> None:
+        """Do what `steer` does, on the caller's event loop."""
+        await operations.steer(self._services, self._journal(), text, await _read(files))
+
+    def cancel(self) -> bool:
+        """End the run, wherever it is driven, and drop its approvals. Return whether there was one to end."""
+        return self._background.run(self.acancel())
+
+    async def acancel(self) -> bool:
+        """Do what `cancel` does, on the caller's event loop."""
+        return await operations.cancel(self._services, self._journal())
+
+    def rename(self, title: str) -> None:
+        """Set the title that lists of sessions show. Raises `SessionError` unless it has 1 to 200 characters."""
+        self._background.run(self.arename(title))
+
+    async def arename(self, title: str) -> None:
+        """Do what `rename` does, on the caller's event loop."""
+        await operations.rename(self._journal(), title)
+
+    def title(self) -> str:
+        """Return the title that was given with `rename`, or else the start of the first goal."""
+        return self._background.run(self.atitle())
+
+    async def atitle(self) -> str:
+        """Do what `title` does, on the caller's event loop."""
+        state = (await self._read_journal()).state
+        return state.title or (state.roots[0].goal.record.task[: operations.MAX_TITLE_CHARS] if state.roots else "")
+
+    def delete(self) -> bool:
+        """Remove the session and its files, and return whether there was one. Raises `SessionError` if it is running.
+
+        Decisions that were made under an approvers rule stay in the audit.
+        """
+        return self._background.run(self.adelete())
+
+    async def adelete(self) -> bool:
+        """Do what `delete` does, on the caller's event loop."""
+        return await operations.delete(self._services, self._journal())
+
+    # Reading
+
+    def pending(self) -> list[Approval]:
+        """Return the approvals and questions that wait."""
+        return self._background.run(self.apending())
+
+    async def apending(self) -> list[Approval]:
+        """Do what `pending` does, on the caller's event loop."""
+        return await operations.pending(self._services, self._journal())
+
+    def result(self) -> AgentResult | None:
+        """Return the result of the latest goal, or None if there is no goal or its run is under way or has crashed."""
+        return self._background.run(self.aresult())
+
+    async def aresult(self) -> AgentResult | None:
+        """Do what `result` does, on the caller's event loop."""
+        root = (await self._read_journal()).state.root
+        if root is None or root.status is None:
+            return None
+        files = [await self._services.load_file(self._key, each) for each in root.files]
+        return result_of(root, self._key, self._services.output_types.of(root.goal.record), files)
+
+    def file(self, digest: str) -> File:
+        """Return the file that an event refers to by its digest. Raises `SessionError` if this session has none."""
+        return self._background.run(self.afile(digest))
+
+    async def afile(self, digest: str) -> File:
+        """Do what `file` does, on the caller's event loop."""
+        if (reference := (await self._read_journal()).state.files.get(digest)) is None:
+            raise SessionError(f"Session {self.session_id!r} has no file {digest!r:.70}.")
+        return await self._services.load_file(self._key, reference)
+
+    def events(self) -> list[Event]:
+        """Return all the events that the journal has recorded. Deltas and progress are not recorded."""
+        return self._background.run(self.aevents())
+
+    async def aevents(self) -> list[Event]:
+        """Do what `events` does, on the caller's event loop."""
+        journal, events = self._journal(), list[Event]()
+        journal.on_read = lambda record: events.extend(events_of(record, journal.state, self._key))
+        await journal.refresh()
+        return events
+
+    def afollow(self, after: int = 0) -> AsyncIterator[Event]:
+        """Yield the recorded events past a position, and then new ones as they come. Leaving it cancels nothing."""
+        return follow(self._services, self._key, after)
+
+    def position(self) -> int:
+        """Return the position of the latest recorded event, to pass to `afollow`."""
+        return self._background.run(self.aposition())
+
+    async def aposition(self) -> int:
+        """Do what `position` does, on the caller's event loop."""
+        return position_of(len(await self._services.store.read(self._key)))
+
+    def serialize(self) -> str:
+        """Return the session, with its files, as JSON text that `restore_session` opens in any process and store."""
+        return self._background.run(self.aserialize())
+
+    async def aserialize(self) -> str:
+        """Do what `serialize` does, on the caller's event loop."""
+        return export(self._key, await self._services.store.read(self._key))
+
+    def _journal(self) -> Journal:
+        return Journal(self._services.store, self._key)
+
+    async def _read_journal(self) -> Journal:
+        journal = self._journal()
+        await journal.refresh()
+        return journal
+
 
 def _output(output_type: Any) -> Output | None:
-    return None if output_type is None else output_of(output_type)
+    return None if output_type is None else Output.of(output_type)
+
+
+def _listed(decisions: Decisions) -> list[Decision]:
+    return list(decisions) if isinstance(decisions, Iterable) else [decisions]
+
+
+async def _read(files: Iterable[FileInput]) -> list[File]:
+    return await asyncio.to_thread(read_files, files) if files else []

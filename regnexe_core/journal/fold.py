@@ -2,203 +2,309 @@
 
 from collections.abc import Sequence
 
-from regnexe_core.journal.conversation import Conversation
-from regnexe_core.journal.records import (
-    AnswerRefused,
-    ApprovalRequested,
-    CallFinished,
-    CallStarted,
-    ChildStarted,
-    Compacted,
-    Decided,
-    Delegated,
-    GoalSet,
-    ModelReplied,
-    ModelRequested,
-    Overflowed,
-    Record,
-    RunFinished,
-    RunResumed,
-)
-from regnexe_core.journal.state import Call, Goal, Run, SessionState
-from regnexe_core.models.messages import Message, ToolCall, ToolResult
-from regnexe_core.models.tool_names import wire_name
+from regnexe_core.journal import conversation as wording
+from regnexe_core.journal import records
+from regnexe_core.journal.conversation import READ_RESULT, Conversation
+from regnexe_core.journal.records import Record
+from regnexe_core.journal.state import Call, Goal, Round, Run, SessionState
+from regnexe_core.models.messages import ToolCall, ToolResult, Usage
 
-READ_RESULT = "regnexe.read_result"
+ESCALATION = "regnexe.escalate"
+"""The id of the call that holds the question when the judge of the plan strategy turns to the user."""
+_FROM_OUTSIDE = (records.GoalSet, records.Decided, records.Steered, records.Renamed)
 
 
 def fold(state: SessionState, record: Record) -> None:
+    """Change `state` as `record` says. A record that does not fit raises a `LookupError` or the like."""
     _keep_time(state.root, record)
     state.length += 1
     state.active = active_after(state, [record])
+    for file in records.files_of(record):
+        state.files[file.digest] = file
     match record:
-        case ModelRequested():
-            run = state.runs[record.run]
-            run.asking = True
-            run.goal.requests += 1
-            run.conversation.bring(record.found)
-        case ModelReplied():
+        case records.ModelRequested():
+            _model_requested(state, record)
+        case records.ModelReplied():
             _model_replied(state, record)
-        case CallStarted():
+        case records.CallStarted():
             _call_started(state.calls[record.call], record)
-        case CallFinished():
-            call = state.calls[record.call]
-            call.result = record
-            if all(each.result for each in call.run.calls):
-                _close_calls(call.run)
-        case GoalSet():
+        case records.CallFinished():
+            _call_finished(state, record)
+        case records.GoalSet():
             _goal_set(state, record)
-        case ChildStarted():
+        case records.RunFinished():
+            _run_finished(state, record)
+        case records.RunResumed():
+            _run_resumed(state, record)
+        case records.Delegated():
+            state.calls[record.call].delegated = record
+        case records.ChildStarted():
             _child_started(state, record)
-        case AnswerRefused():
+        case records.ApprovalRequested():
+            _approval_requested(state, record)
+        case records.Decided():
+            _decided(state, record)
+        case records.AnswerRefused():
             run = state.runs[record.run]
-            run.answer = None
-            run.refusals += 1
-            run.conversation.add(Message.of("user", record.text))
-        case Overflowed():
+            run.answer, run.paused_text = None, ""
+            run.refusals += not run.unusable_replies
+            run.conversation.add_text("user", record.text, state.length)
+        case records.ReplyDiscarded():
+            _request_ended(state.runs[record.run], record.usage, usable=False).discarded_because = record.reason
+        case records.Overflowed():
             run = state.runs[record.run]
             run.asking, run.conversation.overflowed = False, True
-        case Compacted():
-            run = state.runs[record.run]
-            run.asking = False
-            run.conversation.compact(record.cut, record.summary)
-            for above in run.lineage():
-                above.usage += record.usage
-        case ApprovalRequested():
-            call = state.approvals[record.approval] = state.calls[record.call]
-            call.approval, call.decision, call.started, call.arguments = record, None, False, record.arguments
-            call.run.goal.waiting[record.approval] = call
-        case Decided():
-            call = state.approvals[record.approval]
-            call.decision = state.decisions[record.approval] = record
-            call.arguments = call.arguments if record.arguments is None else record.arguments
-            del call.run.goal.waiting[record.approval]
-        case Delegated():
-            state.calls[record.call].delegated = record
-        case RunFinished():
-            run = state.runs[record.run]
-            run.ended_at = state.length
-            run.partial_text = run.answer.text if run.answer else ""
-            run.status, run.text, run.asking, run.answer = record.status, record.text, False, None
-            if record.status == "cancelled":
-                run.goal.waiting.clear()
-        case RunResumed():
-            run = state.runs[record.run]
-            run.status, run.text, run.refusals = None, "", 0
-            run.goal.terms, run.goal.resumptions = record.terms, run.goal.resumptions + 1
-            if not (run.calls or run.answer) and run.replies and run.conversation.messages[-1].role == "assistant":
-                # Its answer was cut off or refused, and some vendors take no history that ends in their own turn.
-                run.conversation.add(Message.of("user", "That answer could not be used. Answer again."))
+        case records.Compacted():
+            conversation = _request_ended(state.runs[record.run], record.usage).conversation
+            if record.cut:
+                conversation.compact(record.cut, record.summary)
+            else:
+                conversation.detach_files(state.length)
+        case records.Planned():
+            _planned(state, record)
+        case records.Reflected():
+            _reflected(state, record)
+        case records.Steered():
+            state.roots[-1].steering.append(record)
+        case records.Renamed():
+            state.title = record.title
 
 
-def active_after(state: SessionState, records: Sequence[Record]) -> bool:
+def active_after(state: SessionState, new: Sequence[Record]) -> bool:
+    """Return whether the session will have work to do once these records are folded."""
     active = state.active
-    for record in records:
-        if isinstance(record, GoalSet | RunResumed | Decided):
+    for record in new:
+        if isinstance(record, records.GoalSet | records.RunResumed | records.Decided):
             active = True
-        elif isinstance(record, RunFinished) and state.runs[record.run].parent is None:
+        elif isinstance(record, records.RunFinished) and state.runs[record.run].parent is None:
             active = False
     return active
 
 
 def _keep_time(root: Run | None, record: Record) -> None:
-    # A decision comes from outside, at any time, and says nothing of whether the run was at work.
-    if root is None or isinstance(record, GoalSet | Decided):
+    # A person can write at any time, so their records say nothing of whether the run was at work.
+    if root is None or isinstance(record, _FROM_OUTSIDE):
         return
-    if root.status is None and not isinstance(record, RunResumed):
+    if root.status is None and not isinstance(record, records.RunResumed):
         root.goal.seconds += max(0, record.at - root.goal.last_at)
     root.goal.last_at = record.at
 
 
-def _goal_set(state: SessionState, record: GoalSet) -> None:
+# Runs
+
+
+def _goal_set(state: SessionState, record: records.GoalSet) -> None:
     if state.root:
         state.root.status = state.root.status or "cancelled"  # It crashed, and the user has moved on.
-        _close_calls(state.root)
-    run = state.runs[record.run] = Run(record.run, Goal(record, record.at, terms=record.terms), state.conversation)
+        _close_calls(state.root, state.length)
+    goal = Goal(record, record.at, settings=record.settings)
+    run = state.runs[record.run] = Run(record.run, goal, state.conversation, strategy=record.strategy)
     state.roots.append(run)
     for turn in record.earlier:
-        run.conversation.add(Message.of("assistant" if turn.by_model else "user", turn.text))
-    run.conversation.set_task(record.task)
+        run.conversation.add_turn(turn, state.length)
+    run.conversation.set_task(record.task, state.length, record.files)
     if direct := record.direct:
         request = ToolCall("", direct.capability_id, direct.arguments)
-        run.direct = Call(f"{run.id}.0.1", run, request, direct.capability_id, direct.arguments)
-        state.calls[run.direct.id] = run.direct
-        run.calls.append(run.direct)
+        run.direct = _add_call(state, run, request, direct.capability_id)
 
 
-def _child_started(state: SessionState, record: ChildStarted) -> None:
+def _child_started(state: SessionState, record: records.ChildStarted) -> None:
     call = state.calls[record.call]
     assert call.delegated
     child = call.delegated.children[len(call.children)]
-    conversation = Conversation(found=dict.fromkeys(child.found))
-    conversation.set_task(record.task)
-    state.runs[record.run] = Run(record.run, call.run.goal, conversation, call, child, (*call.run.path, child.name))
-    call.children.append(state.runs[record.run])
+    conversation = Conversation(offered_ids=dict.fromkeys(child.found))
+    # A child that runs after others is told their results, so it is also given their files.
+    earlier_files = [file for each in call.children for file in each.files] if call.delegated.in_order else []
+    conversation.set_task(record.task, state.length, [*child.files, *earlier_files])
+    run = Run(record.run, call.run.goal, conversation, call, child, (*call.run.path, child.name))
+    run.strategy = child.strategy
+    state.runs[record.run] = run
+    call.children.append(run)
 
 
-def _model_replied(state: SessionState, record: ModelReplied) -> None:
-    run, reply = state.runs[record.run], record.reply
-    run.asking = False
-    run.replies += 1
-    run.conversation.add(reply.message, counted=reply.usage.total_tokens if reply.usage.input_tokens else 0)
+def _run_finished(state: SessionState, record: records.RunFinished) -> None:
+    run = state.runs[record.run]
+    run.ended_at = state.length
+    run.partial_text = run.answer_text or (run.rounds[-1].answer if run.rounds else "")
+    run.status, run.text, run.asking, run.answer, run.paused_text = record.status, record.text, False, None, ""
+    if record.status == "cancelled":
+        run.goal.waiting.clear()
+        run.partial_text += record.text
+
+
+def _run_resumed(state: SessionState, record: records.RunResumed) -> None:
+    run = state.runs[record.run]
+    if run.status in ("error", "limit"):
+        run.goal.failures = 0
+    run.status, run.text, run.refusals, run.unusable_replies = None, "", 0, 0
+    run.goal.settings, run.goal.resumptions = record.settings, run.goal.resumptions + 1
+    run.strategy = run.strategy and (record.strategy or run.strategy)
+    is_between_rounds = run.strategy and not run.round
+    goes_on = run.calls or run.answer or run.paused_text or is_between_rounds
+    if not goes_on and run.replies and run.conversation.messages[-1].role == "assistant":
+        # Its answer was cut off or refused, and some vendors take no history that ends in their own turn.
+        run.conversation.add_text("user", wording.ANSWER_AGAIN, state.length)
+
+
+# Model requests
+
+
+def _model_requested(state: SessionState, record: records.ModelRequested) -> None:
+    run = state.runs[record.run]
+    run.asking = True
+    run.goal.requests += 1
+    run.conversation.offer(record.found)
+    state.texts.update(record.texts)
+    if run.steering and record.purpose != "summary":
+        if run.answer and run.round:
+            run.round.answer = run.answer_text
+        if record.purpose == "plan" and run.rounds:
+            run.rounds[-1].is_steered = True
+        run.answer, run.paused_text = None, ""
+        for each in run.steering:
+            run.conversation.add_text("user", each.text, state.length, each.files)
+            run.said_by_user.append(each.text)
+        run.steering = []
+
+
+def _request_ended(run: Run, usage: Usage, *, usable: bool = True) -> Run:
+    run.asking, run.discarded_because = False, ""
+    run.unusable_replies = 0 if usable else run.unusable_replies + 1
     for above in run.lineage():
-        above.usage += reply.usage
-    for number, (request, capability_id) in enumerate(zip(reply.tool_calls, record.capability_ids, strict=True), 1):
-        call = Call(f"{run.id}.{run.replies}.{number}", run, request, capability_id, request.arguments)
-        state.calls[call.id] = call
-        run.calls.append(call)
-    if not run.calls:
+        above.usage += usage
+    return run
+
+
+def _model_replied(state: SessionState, record: records.ModelReplied) -> None:
+    reply = record.reply
+    run = _request_ended(state.runs[record.run], reply.usage, usable=record.usable)
+    run.replies, run.stop = run.replies + 1, reply.stop
+    if record.usable:
+        counted = reply.usage.total_tokens if reply.usage.input_tokens else 0
+        run.conversation.add(reply.message, state.length, counted=counted)
+        for request, capability_id in zip(reply.tool_calls, record.capability_ids, strict=True):
+            _add_call(state, run, request, capability_id)
+    if run.calls:
+        run.paused_text = ""
+        # The last call may be cut off even if its arguments parse: it could have ended before they began.
+        run.calls[-1].truncated = reply.stop == "length"
+    elif reply.stop == "paused":
+        run.paused_text += reply.text
+    else:
         run.answer = reply
-    elif reply.stop == "length":
-        # Even if its arguments parse: a call that was cut off before they began looks like one that has none.
-        run.calls[-1].truncated = True
 
 
-def _call_started(call: Call, record: CallStarted) -> None:
+def _planned(state: SessionState, record: records.Planned) -> None:
+    run = _request_ended(state.runs[record.run], record.usage)
+    run.replies, run.refusals = run.replies + 1, 0
+    verdict = run.rounds[-1].reflected if run.rounds else None
+    still_missing = verdict.reason if verdict and verdict.verdict == "continue" else ""
+    if (record.plan and record.capability_ids) or run.conversation.messages[-1].role == "assistant":
+        run.conversation.add_text("user", wording.plan_note(record.plan, still_missing), state.length)
+    run.rounds.append(Round(record, set(record.capability_ids)))
+
+
+def _reflected(state: SessionState, record: records.Reflected) -> None:
+    run = _request_ended(state.runs[record.run], record.usage)
+    last = run.rounds[-1]
+    last.answer, last.reflected = run.answer_text, record
+    run.replies, run.answer, run.paused_text = run.replies + 1, None, ""
+    if record.verdict == "escalate":
+        run.escalation = _add_call(state, run, ToolCall("", ESCALATION), ESCALATION)
+
+
+# Calls
+
+
+def _add_call(state: SessionState, run: Run, request: ToolCall, capability_id: str) -> Call:
+    signature = f"{capability_id} {sorted(request.arguments.items())}"
+    run.asked_for[signature] += 1
+    id = f"{run.id}.{run.replies}.{len(run.calls) + 1}"
+    call = state.calls[id] = Call(id, run, request, capability_id, request.arguments, run.asked_for[signature])
+    run.calls.append(call)
+    run.all_calls.append(call)
+    run.unfinished_calls += 1
+    if run.round:
+        run.round.calls.append(call)
+    return call
+
+
+def _approval_requested(state: SessionState, record: records.ApprovalRequested) -> None:
+    call = state.approvals[record.approval] = state.calls[record.call]
+    state.requests[record.approval] = record
+    call.approval, call.decision, call.started, call.arguments = record, None, False, record.arguments
+    call.approvals, call.version = call.approvals + 1, record.version
+    call.run.goal.waiting[record.approval] = call
+
+
+def _decided(state: SessionState, record: records.Decided) -> None:
+    call = state.approvals[record.approval]
+    call.decision = state.decisions[record.approval] = record
+    if record.arguments is not None:
+        call.arguments, call.edited = record.arguments, record.tells_model
+    del call.run.goal.waiting[record.approval]
+
+
+def _call_started(call: Call, record: records.CallStarted) -> None:
     call.started, call.repeatable, call.arguments = True, record.repeatable, record.arguments
-    call.attempts += 1
+    call.attempts, call.version = call.attempts + 1, record.version or call.version
     if call.attempts == 1 and not call.repeatable:
         for above in call.run.lineage():
             above.effects.append(call)
 
 
-def _close_calls(run: Run) -> None:
+def _call_finished(state: SessionState, record: records.CallFinished) -> None:
+    call = state.calls[record.call]
+    run = call.run
+    run.unfinished_calls -= call.result is None
+    call.result = record
+    if not (call.decision and call.decision.verdict == "reject"):  # A person's refusal is no failure of the call.
+        run.goal.failures = run.goal.failures + 1 if record.is_error else 0
+    if record.files and not call.delegated:  # The files of child runs were counted when their own tools returned them.
+        for above in run.lineage():
+            above.files += record.files
+    if run.round:
+        run.round.allowed_ids.update(record.found)
+    if run.unfinished_calls <= 0:
+        _close_calls(run, state.length)
+
+
+def _close_calls(run: Run, position: int) -> None:
     """Give every call of the last reply a result, since vendors refuse a history in which one has none."""
-    if run.calls:
-        results = tuple(map(_result, run.calls))
-        if (direct := run.goal.record.direct) and run.calls[0] is run.direct:
-            run.conversation.add(Message.of("user" if direct.inline else "assistant", results[0].text))
-        else:
-            run.conversation.add(Message("tool", results))
-        for call in run.calls:
-            run.conversation.bring(call.result.found if call.result else ())
-            if _is_oversized(call):
-                run.conversation.bring([READ_RESULT])
-        run.calls = []
+    if not run.calls:
+        return
+    first, conversation, direct = run.calls[0], run.conversation, run.goal.record.direct
+    results = [_result(call) for call in run.calls]
+    files = [call.result.files if call.result else () for call in run.calls]
+    if direct and first is run.direct:
+        conversation.add_text("user" if direct.inline else "assistant", results[0].text, position, files[0])
+    elif first is run.escalation:
+        if first.result:
+            conversation.add_text("user", first.result.text, position)
+            run.said_by_user.append(first.result.text)
+    else:
+        conversation.add_results(results, files, position)
+    for call in run.calls:
+        conversation.offer(call.result.found if call.result else ())
+        if _is_oversized(call):
+            conversation.offer([READ_RESULT])
+    run.calls, run.unfinished_calls = [], 0
 
 
 def _result(call: Call) -> ToolResult:
-    if call.result:
+    if call.result is None:
+        had_effects = (call.attempts and not call.repeatable) or any(child.effects for child in call.children)
         return ToolResult(
-            call.request.id, page(call, 0) if _is_oversized(call) else call.result.text, call.result.is_error
+            call.request.id, wording.INTERRUPTED_WITH_EFFECT if had_effects else wording.INTERRUPTED, True
         )
-    if (call.attempts and not call.repeatable) or any(child.effects for child in call.children):
-        text = "This call was interrupted while it ran. It may have taken effect: check before you repeat it."
-    else:
-        text = "This call was interrupted, and has no result."
-    return ToolResult(call.request.id, text, is_error=True)
+    text = call.result.text
+    if _is_oversized(call):
+        text = wording.page(text, 0, call.run.goal.record.max_result_chars, call.id)
+    if call.edited and call.attempts and call.arguments != call.request.arguments:
+        text += wording.edit_note(call.arguments)
+    return ToolResult(call.request.id, text, call.result.is_error)
 
 
 def _is_oversized(call: Call) -> bool:
     limit = call.run.goal.record.max_result_chars
     return bool(limit and call.result and not call.result.whole and len(call.result.text) > limit)
-
-
-def page(call: Call, offset: int) -> str:
-    """As much of a result, from `offset` on, as the model sees at a time."""
-    text = call.result.text if call.result else ""
-    end = offset + (call.run.goal.record.max_result_chars or len(text))
-    if end >= len(text):
-        return text[offset:]
-    more = f'Call {wire_name(READ_RESULT)} with id "{call.id}" and offset {end} for more.'
-    return f"{text[offset:end]}\n[Characters {offset} to {end} of {len(text)}. {more}]"

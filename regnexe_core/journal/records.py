@@ -1,25 +1,49 @@
-"""The records of a journal, and their stored form. Every later release must read what this one writes."""
+"""The records of a journal, and their stored form. Every later release must read what this one writes.
+
+A record's class name and its fields are stored, so neither may be renamed without an upgrade in `upgrades.py`.
+"""
 
 import json
 import time
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
-from regnexe_core.errors import UnreadableJournal
-from regnexe_core.models.messages import Json, Reply, Usage
+from regnexe_core.errors import RegnexeError, UnreadableJournal
+from regnexe_core.journal.settings import RunSettings, Strategy
+from regnexe_core.models.messages import Json, Reply, ToolCall, ToolResult, Usage
+from regnexe_core.plugins.files import File
 
-FORMAT = 1
+FORMAT = 2
 Status = Literal["completed", "interrupted", "cancelled", "limit", "error"]
-Reason = Literal["requires_approval", "outcome_unknown"]
+Reason = Literal["requires_approval", "outcome_unknown", "question", "tool_changed"]
 Verdict = Literal["approve", "reject", "edit", "respond"]
+RoundVerdict = Literal["finish", "continue", "escalate"]
+Purpose = Literal["answer", "summary", "plan", "reflect"]
+Roles = tuple[str, ...]
+NO_USAGE = Usage(cost=0.0)
+
+
+@dataclass(frozen=True)
+class FileRef:
+    """A file of a session, without its bytes. `session.file(digest)` loads them."""
+
+    digest: str
+    """The SHA-256 of the bytes, in hex."""
+    media_type: str
+    name: str
+    size: int
+
+
+def reference_to(file: File) -> FileRef:
+    return FileRef(file.digest, file.media_type, file.name, len(file.data))
 
 
 @dataclass(frozen=True)
 class Child:
-    """A child run to be: a skill or a sub-agent if it has a `capability_id`, and otherwise a temporary one."""
+    """A child run that is to be started. It is a skill or a sub-agent if it has a `capability_id`, else temporary."""
 
     task: str
     name: str
@@ -29,51 +53,91 @@ class Child:
     without: tuple[str, ...] = ()
     failure_prefix: str = ""
     found: tuple[str, ...] = ()
+    """The built-in tools that it is offered from the start."""
+    files: tuple[FileRef, ...] = ()
+    output_schema: Json | None = None
+    strategy: Strategy | None = None
 
 
 @dataclass(frozen=True)
 class Direct:
-    """The call with which a person began a run. Its result is the answer or, if `inline`, what the model answers."""
+    """The call with which a person began a run."""
 
     capability_id: str
     arguments: Json
     inline: bool = False
+    """If true, the call's result is a prompt for the model. Otherwise it is the run's answer."""
 
 
 @dataclass(frozen=True)
 class Turn:
-    """Something that was said before the session began."""
+    """A message from before the session began, given with `history=`."""
 
-    by_model: bool
-    text: str
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    results: tuple[ToolResult, ...] = ()
+    files: tuple[FileRef, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Where a compaction ends: after the first `messages` messages that came from the record at `position` or later.
+
+    `messages` is zero unless one record made several messages, as a goal with `history=` does.
+    """
+
+    position: int
+    messages: int = 0
+
+
+@dataclass(frozen=True)
+class ToolVersion:
+    """Identifies the tool that a person was asked about, so that an approval cannot run a different one."""
+
+    plugin_version: str
+    schema_hash: str
+    parameters: dict[str, str]
+    """A hash of each parameter's schema, by name, to say which of them changed."""
 
 
 @dataclass(frozen=True)
 class _Record:
+    __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(extra="forbid")
+
     at: float = field(default_factory=time.time, kw_only=True)
 
 
 @dataclass(frozen=True)
 class GoalSet(_Record):
-    """Starts a root run, which goes on with the session's conversation."""
+    """Starts a root run, which continues the session's conversation."""
 
     run: str
     task: str
     nonce: str
-    """Makes the ids of approvals and the idempotency keys of this run unlike those of any other."""
+    """A random value that makes this run's approval ids and idempotency keys unique."""
     named: bool
     """Whether the user chose the session's id."""
     output_schema: Json | None = None
+    output_type: str = ""
+    """The name of the Python type behind the schema, so that a resumed run gets the same type back."""
     max_result_chars: int | None = None
-    """The model sees so much of a result at a time."""
+    """How much of a result the model sees at a time."""
     memory: str = ""
     """Notes on the user's earlier sessions."""
     direct: Direct | None = None
     earlier: tuple[Turn, ...] = ()
+    files: tuple[FileRef, ...] = ()
     rules: dict[str, bool] = field(default_factory=dict)
-    """The approval rules of the host that set it, which hold wherever the run is carried on."""
-    terms: Json | None = None
-    """For the workers, if an engine drives the run."""
+    """Approval rules are saved with the goal, so they still apply if another process resumes it."""
+    access: dict[str, Roles] = field(default_factory=dict)
+    """Access rules, saved for the same reason. Who has which role is never saved."""
+    approvers: dict[str, Roles] = field(default_factory=dict)
+    settings: RunSettings | None = None
+    """Set only if an engine drives the run, whose workers have no other way to learn the client's settings."""
+    strategy: Strategy | None = None
+    """None for the plain loop."""
+    without_tools: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,11 +148,26 @@ class ChildStarted(_Record):
 
 
 @dataclass(frozen=True)
+class Steered(_Record):
+    """The user gave the latest goal a further instruction, which its next model request will hold."""
+
+    text: str
+    files: tuple[FileRef, ...] = ()
+
+
+@dataclass(frozen=True)
 class ModelRequested(_Record):
     run: str
     model: str
     found: tuple[str, ...] = ()
     """Capabilities that are offered from this request on."""
+    purpose: Purpose = "answer"
+    system_prompt: str = ""
+    """The hash of the system prompt, if there is one."""
+    tools: str = ""
+    """The hash of the JSON list of the tools, if there are any."""
+    texts: dict[str, str] = field(default_factory=dict)
+    """The text behind each of those hashes that is new to this session."""
 
 
 @dataclass(frozen=True)
@@ -97,19 +176,30 @@ class ModelReplied(_Record):
     reply: Reply
     capability_ids: tuple[str, ...]
     """What the name in each of the reply's calls stood for."""
+    usable: bool = True
+    """An unusable reply, such as a refusal, stays out of the conversation, and none of its calls is made."""
 
 
 @dataclass(frozen=True)
 class AnswerRefused(_Record):
-    """The answer did not fit the output type, and `text` tells the model so."""
+    """The answer was empty or did not fit the output type, and `text` tells the model so."""
 
     run: str
     text: str
 
 
 @dataclass(frozen=True)
+class ReplyDiscarded(_Record):
+    """A reply to a request for a summary or a plan was unusable, for this reason."""
+
+    run: str
+    reason: str
+    usage: Usage
+
+
+@dataclass(frozen=True)
 class Overflowed(_Record):
-    """The model refused the conversation as too long, in these words."""
+    """The vendor refused the conversation as too long, in these words."""
 
     run: str
     text: str
@@ -117,20 +207,55 @@ class Overflowed(_Record):
 
 @dataclass(frozen=True)
 class Compacted(_Record):
-    """From here on the model sees `summary`, which may be empty, in place of the first `cut` messages."""
+    """From here on the model sees `summary`, which may be empty, in place of the messages before `cut`."""
 
     run: str
-    cut: int
+    cut: Cut | None
+    """None if no message can go. Then the files so far are only described to the model, and no longer sent."""
     summary: str = ""
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = NO_USAGE
+
+
+@dataclass(frozen=True)
+class Planned(_Record):
+    """Starts a round of the plan strategy, in which the run may call these capabilities only."""
+
+    run: str
+    plan: str
+    capability_ids: tuple[str, ...]
+    usage: Usage
+    fallback: bool = False
+    """The planner gave no usable plan, so these are all the candidates."""
+
+
+@dataclass(frozen=True)
+class Reflected(_Record):
+    """Ends a round of the plan strategy."""
+
+    run: str
+    verdict: RoundVerdict
+    reason: str
+    usage: Usage = NO_USAGE
 
 
 @dataclass(frozen=True)
 class ApprovalRequested(_Record):
+    """A call waits for a person: for a decision, or for the answer to a question."""
+
     call: str
     approval: str
     arguments: Json
     reason: Reason
+    description: str = ""
+    detail: str = ""
+    """What else the person should know, such as what changed in the tool."""
+    approvers: Roles | None = None
+    """The roles that could decide it when it was asked. None if no approvers rule applied."""
+    version: ToolVersion | None = None
+    question: str | None = None
+    answer_schema: Json | None = None
+    resume_with: Json | None = None
+    """If set, the answer goes back to the tool with this value. Otherwise it becomes the call's result."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +264,12 @@ class Decided(_Record):
     verdict: Verdict
     text: str = ""
     arguments: Json | None = None
+    by: str | None = None
+    note: str = ""
+    approvers: Roles | None = None
+    """Set if the decision was made under an approvers rule. Such a decision outlives its session in the audit."""
+    tells_model: bool = True
+    """Whether the model is told of edited arguments. In format 1 it was not, and its history must not change now."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +277,8 @@ class CallStarted(_Record):
     call: str
     arguments: Json
     repeatable: bool
+    version: ToolVersion | None = None
+    """Set for a call with side effects, since a person may have to decide whether it runs again."""
 
 
 @dataclass(frozen=True)
@@ -165,7 +298,8 @@ class CallFinished(_Record):
     found: tuple[str, ...] = ()
     """Capabilities that are offered from here on."""
     whole: bool = False
-    """Never shortened for the model."""
+    """If true, the text is never shortened for the model."""
+    files: tuple[FileRef, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -173,23 +307,37 @@ class RunFinished(_Record):
     run: str
     status: Status
     text: str = ""
-    """The answer, or what went wrong."""
+    """The answer, or what went wrong. For a cancellation, it is the part of the answer that had been streamed."""
 
 
 @dataclass(frozen=True)
 class RunResumed(_Record):
     run: str
-    terms: Json | None = None
+    settings: RunSettings | None = None
+    """As in `GoalSet`."""
+    strategy: Strategy | None = None
+    """Replaces that of a run that has one, so that a limit on rounds can be raised."""
+
+
+@dataclass(frozen=True)
+class Renamed(_Record):
+    """The user gave the session a title."""
+
+    title: str
 
 
 Record = (
     GoalSet
     | ChildStarted
+    | Steered
     | ModelRequested
     | ModelReplied
     | AnswerRefused
+    | ReplyDiscarded
     | Overflowed
     | Compacted
+    | Planned
+    | Reflected
     | ApprovalRequested
     | Decided
     | CallStarted
@@ -197,15 +345,30 @@ Record = (
     | CallFinished
     | RunFinished
     | RunResumed
+    | Renamed
 )
 _TYPES = {kind.__name__: kind for kind in get_args(Record)}
+
+
+def files_of(record: Record) -> tuple[FileRef, ...]:
+    """Return the files that a record brings into its session."""
+    if isinstance(record, GoalSet):
+        return (*(file for turn in record.earlier for file in turn.files), *record.files)
+    return record.files if isinstance(record, CallFinished | Steered) else ()
+
+
+def usage_of(record: Record) -> Usage | None:
+    """Return what the model request behind a record used, or None if there was no request."""
+    if isinstance(record, ModelReplied):
+        return record.reply.usage
+    return record.usage if isinstance(record, Compacted | ReplyDiscarded | Planned | Reflected) else None
 
 
 def _fields(value: Any) -> Json:
     return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
-# ASCII only, so that any text, even with a NUL or half a surrogate pair, fits any store.
+# The output is ASCII, so that any text, even with a NUL or half a surrogate pair, fits any store.
 _ENCODER = json.JSONEncoder(default=_fields, separators=(",", ":"))
 
 
@@ -214,11 +377,19 @@ def encode(record: Record) -> str:
 
 
 def decode(text: str) -> Record:
+    """Read a record of any format up to ours. An unknown record or field raises `UnreadableJournal`."""
     try:
-        data = json.loads(text)
-        check_format(data["v"], "This session")
-        return _reader(data["type"]).validate_python(data)
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        fields = json.loads(text)
+        version, type = fields.pop("v"), fields.pop("type")
+        check_format(version, "This session")
+        if version < FORMAT:
+            from regnexe_core.journal.upgrades import upgraded
+
+            fields = upgraded(version, type, fields)
+        return _reader(type).validate_python(fields)
+    except UnreadableJournal:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, RegnexeError) as error:
         raise UnreadableJournal(f"This session has a damaged record: {text[:80]!r}") from error
 
 

@@ -1,12 +1,28 @@
 """What a journal says, as objects. Only the fold changes them."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
 
 from regnexe_core.journal.conversation import Conversation
-from regnexe_core.journal.records import ApprovalRequested, CallFinished, Child, Decided, Delegated, GoalSet, Status
-from regnexe_core.models.messages import Json, Reply, ToolCall, Usage
+from regnexe_core.journal.records import (
+    NO_USAGE,
+    ApprovalRequested,
+    CallFinished,
+    Child,
+    Decided,
+    Delegated,
+    FileRef,
+    GoalSet,
+    Planned,
+    Reflected,
+    Status,
+    Steered,
+    ToolVersion,
+)
+from regnexe_core.journal.settings import RunSettings, Strategy
+from regnexe_core.models.messages import Json, Reply, Stop, ToolCall, Usage
 
 
 @dataclass(eq=False)
@@ -15,18 +31,41 @@ class Goal:
 
     record: GoalSet
     last_at: float
+    """When the run last recorded something."""
     seconds: float = 0
-    """Time at work up to `last_at`. Waiting for approval, or for a resumption, is left out."""
+    """The time spent at work up to `last_at`. Waiting for an approval or a resumption is left out."""
     requests: int = 0
     resumptions: int = 0
-    terms: Json | None = None
-    """Those of the latest client to start or resume it, if that one uses an engine."""
+    failures: int = 0
+    """How many calls in a row have failed, at any depth."""
+    settings: RunSettings | None = None
+    """The settings of the latest client to start or resume the run, if that client uses an engine."""
     waiting: dict[str, "Call"] = field(default_factory=dict)
-    """By the id of the approval."""
+    """The calls that wait for a person, by the id of their approval."""
+
+
+@dataclass(eq=False)
+class Round:
+    """One round of the plan strategy: its plan, what was done, and the verdict on that."""
+
+    planned: Planned
+    allowed_ids: set[str]
+    """What the plan picked, and what inline skills have added since."""
+    calls: list["Call"] = field(default_factory=list)
+    answer: str = ""
+    reflected: Reflected | None = None
+    is_steered: bool = False
+    """The user gave a further instruction after its answer, so another round follows whatever its verdict."""
+
+    @property
+    def is_over(self) -> bool:
+        return self.reflected is not None or self.is_steered
 
 
 @dataclass(eq=False)
 class Run:
+    """The work on one goal, or on the task of a skill, a sub-agent or a temporary child."""
+
     id: str
     goal: Goal
     conversation: Conversation
@@ -34,29 +73,66 @@ class Run:
     child: Child | None = None
     path: tuple[str, ...] = ()
     status: Status | None = None
+    """None while the run is unfinished."""
     text: str = ""
     """The answer, or what went wrong."""
     ended_at: int = 0
-    """The length of the journal when it last got a status."""
+    """The length of the journal when the run last got a status."""
     partial_text: str = ""
-    """The last answer of a run that did not complete: one that was cut off, or did not fit the output type."""
-    usage: Usage = field(default_factory=Usage)
-    """Runs below included."""
+    """The last answer of a run that did not complete, such as one that was cut off."""
+    usage: Usage = NO_USAGE
+    """The usage of this run and of the runs below it."""
     replies: int = 0
+    stop: Stop | None = None
+    """Why the model's last reply ended."""
     asking: bool = False
     """A model request has started and has no outcome."""
     calls: list["Call"] = field(default_factory=list)
-    """Those of the last reply, until all have results."""
+    """The calls of the last reply, until all of them have results."""
+    unfinished_calls: int = 0
+    all_calls: list["Call"] = field(default_factory=list)
+    asked_for: Counter[str] = field(default_factory=Counter)
+    """How often the model has asked for each combination of capability and arguments."""
     direct: "Call | None" = None
     """The call with which a person began this run. No model has seen it."""
     answer: Reply | None = None
-    """A reply without calls that is not yet accepted or refused."""
+    """A reply that leads to no call, until it is accepted or refused."""
+    paused_text: str = ""
+    """The start of the answer, if the vendor paused the model's turn."""
     refusals: int = 0
+    """How many answers did not fit the output type."""
+    unusable_replies: int = 0
+    """How many replies in a row were unusable."""
+    discarded_because: str = ""
+    """Why the last summary or plan was unusable, if it was."""
+    steering: list[Steered] = field(default_factory=list)
+    """The user's further instructions that no request has held yet."""
+    said_by_user: list[str] = field(default_factory=list)
+    """What the user has said since the goal: further instructions, and answers to the judge's questions."""
     effects: list["Call"] = field(default_factory=list)
     """The calls here and below that started and are not safe to repeat."""
+    files: list[FileRef] = field(default_factory=list)
+    """The files that tools returned here and below."""
+    strategy: Strategy | None = None
+    rounds: list[Round] = field(default_factory=list)
+    escalation: "Call | None" = None
+    """The call that holds the judge's latest question to the user. No model has seen it."""
+
+    @property
+    def output_schema(self) -> Json | None:
+        return self.child.output_schema if self.child else self.goal.record.output_schema
+
+    @property
+    def answer_text(self) -> str:
+        return self.paused_text + self.answer.text if self.answer else self.paused_text
+
+    @property
+    def round(self) -> Round | None:
+        """The round that is under way, if the run has the plan strategy."""
+        return self.rounds[-1] if self.rounds and not self.rounds[-1].is_over else None
 
     def lineage(self) -> Iterator["Run"]:
-        """This run, its caller, and so on up to the root."""
+        """Yield this run, its caller, and so on up to the root."""
         run: Run | None = self
         while run:
             yield run
@@ -65,16 +141,25 @@ class Run:
 
 @dataclass(eq=False)
 class Call:
+    """One call of a capability, from the model's request to its result."""
+
     id: str
-    """Our own, since vendors reuse theirs."""
+    """An id of our own, since vendors reuse theirs."""
     run: Run
     request: ToolCall
     capability_id: str
     arguments: Json
-    """The model's, until middleware or a person changes them."""
+    """The model's arguments, until middleware or a person changes them."""
+    occurrence: int = 1
+    """Which time it is that the run asks for this very call."""
     truncated: bool = False
+    edited: bool = False
     approval: ApprovalRequested | None = None
+    """The latest time that a person was asked about this call."""
+    approvals: int = 0
     decision: Decided | None = None
+    version: ToolVersion | None = None
+    """The tool as it was when a person was last asked about it, or when it last started."""
     started: bool = False
     """The tool was started, and nobody has been asked about it since."""
     attempts: int = 0
@@ -88,12 +173,17 @@ class Call:
         return self.approval is not None and self.decision is None
 
     @property
+    def is_ready(self) -> bool:
+        """The call has yet to be made, and nothing holds it."""
+        return not (self.result or self.waits or self.delegated)
+
+    @property
     def in_doubt(self) -> bool:
-        """It may have had an effect that no record shows."""
+        """The call may have had an effect that no record shows."""
         return self.started and not self.repeatable and not self.result and not self.delegated
 
     def key(self, salt: str = "") -> str:
-        """A name for this call that is the same in every process, and unlike that of any other."""
+        """Return a name for this call that is the same in every process, and unlike that of any other call."""
         return sha256(f"{self.run.goal.record.nonce} {self.id} {salt}".encode()).hexdigest()[:32]
 
 
@@ -104,7 +194,15 @@ class SessionState:
     runs: dict[str, Run] = field(default_factory=dict)
     calls: dict[str, Call] = field(default_factory=dict)
     approvals: dict[str, Call] = field(default_factory=dict)
+    """The call behind each approval that was ever requested."""
+    requests: dict[str, ApprovalRequested] = field(default_factory=dict)
     decisions: dict[str, Decided] = field(default_factory=dict)
+    files: dict[str, FileRef] = field(default_factory=dict)
+    """Every file of the session, by its digest."""
+    texts: dict[str, str] = field(default_factory=dict)
+    """The system prompts and lists of tools that were recorded, by their hash."""
+    title: str = ""
+    """The title that the user gave, if any."""
     length: int = 0
     """How many records were folded."""
     active: bool = False

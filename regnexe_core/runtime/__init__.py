@@ -1,1 +1,4 @@
-"""The one loop: `plan` says which steps are ready, and `perform` takes one."""
+"""One run. Start with `loop.py`, then read `steps/planner.py` and `steps/runner.py`.
+
+There are four layers, and each imports only those before it: the modules here, `capabilities`, `steps`, `sessions`.
+"""

@@ -1,62 +1,44 @@
-"""Who in this process is following a session, or driving one."""
+"""What is under way in this process: the runs that closing must suspend, and tools that outlived their call."""
 
 import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from typing import Any
 
-from regnexe_core.journal.store import SessionKey
-from regnexe_core.runtime.events import Event
-
-Follower = Callable[[int, Event], None]
 WIND_DOWN_SECONDS = 5
+Suspend = Callable[[], None]
 
 
-class Followers:
+class ActiveRuns:
+    """The runs that one agent is driving, on any thread and event loop."""
+
     def __init__(self) -> None:
-        self._by_key: dict[SessionKey, tuple[Follower, ...]] = {}
+        self._runs: dict[Suspend, tuple[asyncio.AbstractEventLoop, list[Future[None]]]] = {}
         self._lock = threading.Lock()
 
-    def of(self, key: SessionKey) -> tuple[Follower, ...]:
-        return self._by_key.get(key, ())
-
     @contextmanager
-    def listening(self, key: SessionKey, follower: Follower) -> Iterator[None]:
+    def driving(self, suspend: Suspend) -> Iterator[None]:
+        """Register a run for as long as the block lasts. `suspend` is called on this loop to make it stop."""
         with self._lock:
-            self._by_key[key] = (*self.of(key), follower)
+            self._runs[suspend] = asyncio.get_running_loop(), []
         try:
             yield
         finally:
             with self._lock:
-                if rest := tuple(each for each in self.of(key) if each is not follower):
-                    self._by_key[key] = rest
-                else:
-                    del self._by_key[key]
-
-
-class Drivers:
-    def __init__(self) -> None:
-        self._at_work: dict[Callable[[], None], tuple[asyncio.AbstractEventLoop, list[Future[None]]]] = {}
-        self._lock = threading.Lock()
-
-    @contextmanager
-    def driving(self, suspend: Callable[[], None]) -> Iterator[None]:
-        with self._lock:
-            self._at_work[suspend] = asyncio.get_running_loop(), []
-        try:
-            yield
-        finally:
-            with self._lock:
-                _, waiters = self._at_work.pop(suspend)
+                _, waiters = self._runs.pop(suspend)
             for waiter in waiters:
                 waiter.set_result(None)
 
     async def suspend(self, blocked: asyncio.AbstractEventLoop | None = None) -> None:
-        """`blocked` is a loop that waits for this call, so that its runs can stop only afterwards."""
+        """Stop every run, and wait a little for them to end.
+
+        `blocked` is a loop that waits for this very call. Its runs can stop only afterwards, so none is awaited.
+        """
         stopped: list[Future[None]] = []
         with self._lock:
-            for suspend, (loop, waiters) in self._at_work.items():
+            for suspend, (loop, waiters) in self._runs.items():
                 with suppress(RuntimeError):  # Its loop has closed.
                     loop.call_soon_threadsafe(suspend)
                 if loop is not blocked and loop.is_running():
@@ -65,3 +47,23 @@ class Drivers:
                     waiters.append(stopped[-1])
         if stopped:
             await asyncio.wait(list(map(asyncio.wrap_future, stopped)), timeout=WIND_DOWN_SECONDS)
+
+
+class ToolAttempts:
+    """Attempts at calls that timed out or were cancelled, and may still be running in a task or a thread."""
+
+    def __init__(self) -> None:
+        self._attempts: list[tuple[str, asyncio.Task[Any] | Future[Any]]] = []
+        self._lock = threading.Lock()
+
+    def add(self, call_key: str, task: asyncio.Task[Any], thread: Future[Any] | None) -> None:
+        with self._lock:
+            self._attempts = [(key, work) for key, work in self._attempts if _is_alive(work)]
+            self._attempts += [(call_key, work) for work in (task, thread) if work]
+
+    def is_running(self, call_key: str) -> bool:
+        return any(key == call_key and _is_alive(work) for key, work in self._attempts)
+
+
+def _is_alive(work: asyncio.Task[Any] | Future[Any]) -> bool:
+    return not work.done() and not (isinstance(work, asyncio.Task) and work.get_loop().is_closed())

@@ -1,16 +1,23 @@
-"""Which calls wait for a person, and what that person can say."""
+"""A call that waits for a person, and what that person can say."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from hashlib import sha256
 from typing import Any
 
-from regnexe_core.errors import PluginError, ToolError, did_you_mean
-from regnexe_core.journal.records import ApprovalRequested, Decided, Reason
+from regnexe_core.errors import SessionError, ToolError
+from regnexe_core.journal.records import ApprovalRequested, Decided, Reason, ToolVersion, Verdict
 from regnexe_core.journal.state import Call
+from regnexe_core.journal.store import SessionKey
+from regnexe_core.models.messages import Json
+from regnexe_core.plugins.descriptors import CapabilityDescriptor, plugin_of
 from regnexe_core.plugins.results import result_text
+from regnexe_core.runtime.structured_output import BadOutput, Output
+
+MAX_NOTE_CHARS = 10_000
+TEXT_SCHEMA = {"type": "string"}
 
 
 @dataclass(frozen=True)
@@ -22,82 +29,129 @@ class Decision:
 
 @dataclass(frozen=True)
 class Approval:
-    """A call that waits for a decision."""
+    """A call that waits for a decision, or a question that waits for its answer.
+
+    Each method returns a `Decision` for `resume`. `by` is the id of the person who decides and `note` their reason;
+    both go into the audit. Under an approvers rule `by` is required.
+    """
 
     id: str
     capability_id: str
     arguments: dict[str, Any]
     reason: Reason
+    """Why it waits: "requires_approval", "outcome_unknown", "tool_changed" or "question"."""
     path: tuple[str, ...] = ()
     """The skills and sub-agents inside which the call was made."""
+    app_id: str = ""
+    user_id: str = ""
+    """The session's user, for whom the call is made."""
+    session_id: str = ""
+    goal: str = ""
+    requested_at: float = 0
+    """In seconds since the epoch."""
+    description: str = ""
+    """The description of the capability."""
+    detail: str = ""
+    """What else the person should know, such as what changed in the tool."""
+    approvers: tuple[str, ...] | None = None
+    """The roles that could decide it when it was asked. None means that no approvers rule applied."""
+    question: str | None = None
+    answer_schema: dict[str, Any] | None = None
+    """The JSON Schema that the answer to `question` must fit."""
 
-    def approve(self) -> Decision:
+    def approve(self, *, by: str | None = None, note: str = "") -> Decision:
         """Run the call as it was shown. After "outcome_unknown", that may be for the second time."""
-        return Decision(Decided(self.id, "approve"))
+        return self._decide("approve", by, note)
 
-    def reject(self, message: str = "") -> Decision:
-        """Do not run it, and tell the model why."""
-        return Decision(Decided(self.id, "reject", message))
+    def reject(self, message: str = "", *, by: str | None = None, note: str = "") -> Decision:
+        """Do not run the call, or decline to answer the question. The model is told `message`."""
+        return self._decide("reject", by, note, str(message))
 
-    def edit(self, arguments: Mapping[str, Any]) -> Decision:
-        """Run it with these arguments in place of all the model's."""
+    def edit(self, arguments: Mapping[str, Any], *, by: str | None = None, note: str = "") -> Decision:
+        """Run the call with these arguments in place of all the model's. The model is told what ran."""
         if not isinstance(arguments, Mapping):
             raise ToolError(f"edit() takes the arguments as a dict, not as {type(arguments).__name__}.")
-        return Decision(Decided(self.id, "edit", arguments=json.loads(result_text(dict(arguments)))))
+        return self._decide("edit", by, note, arguments=json.loads(result_text(dict(arguments))))
 
-    def respond(self, result: Any) -> Decision:
-        """Do not run it, and give the model this as its result."""
-        return Decision(Decided(self.id, "respond", result_text(result)))
+    def respond(self, result: Any, *, by: str | None = None, note: str = "") -> Decision:
+        """Answer the question, or give the model this as the result of a call that then does not run.
+
+        Raises `ToolError` if an answer does not fit the question's type.
+        """
+        text = result_text(result)
+        return self._decide("respond", by, note, checked_answer(text, self.answer_schema))
+
+    def _decide(
+        self, verdict: Verdict, by: str | None, note: str, text: str = "", arguments: Json | None = None
+    ) -> Decision:
+        if not isinstance(by, str | None):
+            raise SessionError(f"by= takes a user's id as text, not {type(by).__name__}.")
+        if not isinstance(note, str | None) or len(note or "") > MAX_NOTE_CHARS:
+            raise SessionError(f"note= takes a text of at most {MAX_NOTE_CHARS} characters.")
+        return Decision(Decided(self.id, verdict, text, arguments, by, note or ""))
 
 
-def approval_of(call: Call) -> Approval:
+def checked_answer(text: str, schema: Json | None) -> str:
+    """Return the answer to a question in its plain form, or raise `ToolError`. Without a schema any text will do."""
+    if schema is None or schema == TEXT_SCHEMA:
+        return text
+    try:
+        return result_text(Output(schema).parse(text))
+    except BadOutput as fault:
+        raise ToolError(f"That answer does not fit the question: {fault}.") from None
+
+
+def approval_of(call: Call, key: SessionKey) -> Approval:
+    """Return the public form of a waiting call. It shares nothing with the run, so changing it changes no call."""
     assert call.approval
     request = call.approval
-    return Approval(request.approval, call.capability_id, deepcopy(request.arguments), request.reason, call.run.path)
+    return Approval(
+        request.approval,
+        call.capability_id,
+        deepcopy(request.arguments),
+        request.reason,
+        call.run.path,
+        *key,
+        goal=call.run.goal.record.task,
+        requested_at=request.at,
+        description=request.description,
+        detail=request.detail,
+        approvers=request.approvers,
+        question=request.question,
+        answer_schema=deepcopy(request.answer_schema),
+    )
 
 
-def ask_about(call: Call, arguments: dict[str, Any], reason: Reason) -> ApprovalRequested:
-    # Each attempt gets an id of its own, so that a decision repeated after a crash cannot run the call again.
-    return ApprovalRequested(call.id, call.key(f"approval {call.attempts}")[:16], arguments, reason)
+def request_for(call: Call, arguments: Json, reason: Reason, **details: Any) -> ApprovalRequested:
+    """Return the record that makes a call wait. `details` are its further fields."""
+    # Each request gets an id of its own, so that a decision that is repeated after a crash cannot run the call again.
+    return ApprovalRequested(
+        call.id, call.key(f"approval {call.attempts} {call.approvals}")[:16], arguments, reason, **details
+    )
 
 
-class Rules:
-    """The host's word on which capabilities need approval, by id or glob."""
+def version_of(capability: CapabilityDescriptor) -> ToolVersion:
+    schema = capability.parameters
+    required = schema.get("required", ())
+    parameters = {name: _hash([each, name in required]) for name, each in schema.get("properties", {}).items()}
+    return ToolVersion(plugin_of(capability).version, _hash(schema), parameters)
 
-    def __init__(self, rules: Mapping[str, bool]) -> None:
-        for pattern, value in rules.items():
-            if not isinstance(value, bool):
-                raise PluginError(f"The approval rule {pattern!r} is {value!r}. Give True or False.")
-        self.given = dict(rules)
-        # The glob that spells out most wins and, between equals, the one that asks.
-        self._globs = sorted(rules, key=lambda pattern: (-len(pattern.replace("*", "")), not rules[pattern]))
 
-    def ruling_on(self, call: Call) -> bool | None:
-        """The rules that the run's goal was set under hold too. Where the two differ, the one that asks wins."""
-        recorded = call.run.goal.record.rules
-        if recorded == self.given:
-            return self.ruling(call.capability_id)
-        rulings = self.ruling(call.capability_id), Rules(recorded).ruling(call.capability_id)
-        return True if True in rulings else False if False in rulings else None
-
-    def ruling(self, capability_id: str) -> bool | None:
-        if capability_id in self.given:
-            return self.given[capability_id]
-        return next((self.given[glob] for glob in self._globs if fnmatchcase(capability_id, glob)), None)
-
-    def unmatched(self, ids: Iterable[str], connecting: Sequence[str] = ()) -> list[str]:
-        """A message for each rule that matches none of `ids`, and can match nothing of the `connecting` plugins."""
-        known = set(ids) if self.given else set()
-        return [
-            f"The approval rule {pattern!r} matches no capability."
-            + (did_you_mean(pattern, sorted(known)) or " Correct it or remove it.")
-            for pattern in self.given
-            if pattern not in known and not any(fnmatchcase(id, pattern) for id in known)
-            if not any(_may_match(pattern, f"{id}.") for id in connecting)
+def changes_between(old: ToolVersion, new: ToolVersion) -> str:
+    """Return a sentence that says what changed in a tool, or "" if nothing did."""
+    changes = []
+    if old.plugin_version != new.plugin_version:
+        changes.append(f"its plugin went from version {old.plugin_version or 'none'} to {new.plugin_version or 'none'}")
+    if old.schema_hash != new.schema_hash:
+        named = [
+            f"the parameter {name!r} "
+            + ("is new" if name not in old.parameters else "was removed" if name not in new.parameters else "changed")
+            for name in old.parameters | new.parameters
+            if old.parameters.get(name) != new.parameters.get(name)
         ]
+        changes += named or ["the schema of its parameters changed"]
+    return f"The tool has changed since this call was first asked about: {'; '.join(changes)}." if changes else ""
 
 
-def _may_match(pattern: str, prefix: str) -> bool:
-    """Whether an id that starts with `prefix` could match."""
-    fixed, star, _ = pattern.partition("*")
-    return fixed.startswith(prefix) or (bool(star) and prefix.startswith(fixed))
+def _hash(value: Any) -> str:
+    return sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]

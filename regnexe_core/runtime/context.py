@@ -1,52 +1,188 @@
-"""All that one agent gives its runs."""
+"""What a run has at hand: the agent's services, and the `RunContext` that ties them to one session and its user."""
 
-import json
-from collections.abc import Callable, Sequence
+import asyncio
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from contextvars import copy_context
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
+from regnexe_core.errors import RegnexeError
+from regnexe_core.journal.files import load_file, save_files
+from regnexe_core.journal.journal import Journal
+from regnexe_core.journal.records import FileRef, GoalSet, Record, reference_to
+from regnexe_core.journal.settings import RunSettings
 from regnexe_core.journal.state import Run
-from regnexe_core.journal.store import Store
+from regnexe_core.journal.store import Claim, SessionKey, Store
 from regnexe_core.marketplace.lifecycle import Activation
 from regnexe_core.marketplace.protocol import Marketplace
 from regnexe_core.marketplace.tool_sources import ToolSources
 from regnexe_core.models.model import Model
-from regnexe_core.runtime.active_runs import Drivers, Followers
-from regnexe_core.runtime.approvals import Rules
-from regnexe_core.runtime.compaction import History
+from regnexe_core.plugins.descriptors import CapabilityDescriptor, code_of, plugin_of
+from regnexe_core.plugins.files import File
+from regnexe_core.plugins.strategy import PlanAndReflect
+from regnexe_core.plugins.tools import ToolContext
+from regnexe_core.runtime.active_runs import ActiveRuns, ToolAttempts
 from regnexe_core.runtime.engine import Engine
-from regnexe_core.runtime.events import Listener
-from regnexe_core.runtime.limits import Limits
-from regnexe_core.runtime.middleware import Middleware
-from regnexe_core.runtime.structured_output import Output
+from regnexe_core.runtime.events import Emitter, Event, Followers, Listener
+from regnexe_core.runtime.middleware import MiddlewareLayers
+from regnexe_core.runtime.rules import Rules
+from regnexe_core.runtime.structured_output import Output, OutputTypes
+from regnexe_core.runtime.user_marketplace import UserMarketplace
+
+logger = logging.getLogger("regnexe")
+RoleSource = Mapping[str, Iterable[str]] | Callable[[str], Iterable[str] | Awaitable[Iterable[str]] | None]
+PromptFunction = Callable[[SessionKey], str | Awaitable[str]]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Host:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AgentServices:
+    """All that the runs of one agent share."""
+
     marketplace: Marketplace
     activation: Activation
-    connections: ToolSources
+    tool_sources: ToolSources
     store: Store
     engine: Engine | None
     model: Callable[[Model | str | None], Model]
-    """The model for a sub-agent's choice, or the agent's own for None."""
-    system_prompt: str
-    limits: Limits
-    history: History
-    pinned: Sequence[str]
+    """Gives the model for a sub-agent's choice, or the agent's own for None."""
+    settings: RunSettings
+    prompt_function: PromptFunction | None
+    """Gives the part of the system prompt that depends on the session."""
+    strategy: PlanAndReflect | None
     rules: Rules
+    roles: RoleSource
+    dependencies: Mapping[str, Callable[[ToolContext], Any]]
+    """The factories of `Injected` parameters, by the name of their type."""
     listeners: Sequence[Listener]
-    middleware: Callable[[], Sequence[Middleware]]
-    """Asked for at the first step, since hooks may add to it and importing them takes time."""
+    middleware: Callable[[], MiddlewareLayers]
+    """This is first called by the first run, since hooks may add middleware and importing them takes time."""
     threads: Executor
     """Where blocking tools run."""
     followers: Followers = field(default_factory=Followers)
-    drivers: Drivers = field(default_factory=Drivers)
-    outputs: dict[str, Output] = field(default_factory=dict)
-    """The output types seen so far, by their schema, so that a resumed run gets its type back."""
+    active_runs: ActiveRuns = field(default_factory=ActiveRuns)
+    tool_attempts: ToolAttempts = field(default_factory=ToolAttempts)
+    output_types: OutputTypes = field(default_factory=OutputTypes)
 
-    def output_of(self, root: Run, given: Output | None = None) -> Output | None:
-        schema = root.goal.record.output_schema
-        if given and given.schema != schema:
-            given = None
-        return None if schema is None else given or self.outputs.get(json.dumps(schema)) or Output(schema)
+    async def roles_of(self, user_id: str) -> frozenset[str]:
+        """Look up a user's roles. If the application's function fails, the user has none."""
+        try:
+            roles = await self._call(self.roles, user_id) if callable(self.roles) else self.roles.get(user_id)
+            return frozenset([roles] if isinstance(roles, str) else roles or ())
+        except (Exception, SystemExit):
+            logger.exception("The roles of user %r could not be looked up, so this user has none for now.", user_id)
+            return frozenset()
+
+    async def marketplace_for(self, user_id: str, rules: Sequence[Rules] = ()) -> UserMarketplace:
+        """Return the user's view of the marketplace, under the agent's rules unless others are given."""
+        rules = rules or [self.rules]
+        roles = await self.roles_of(user_id) if any(each.access.given for each in rules) else frozenset()
+        return UserMarketplace(self.marketplace, rules, roles)
+
+    def marketplace_under(self, goal: GoalSet | None = None) -> UserMarketplace:
+        """Return the view of a user who has no role, under the agent's rules and those that were saved with a goal."""
+        return UserMarketplace(self.marketplace, self.rules.with_those_of(goal) if goal else [self.rules], frozenset())
+
+    async def settings_for(self, key: SessionKey) -> RunSettings:
+        """Return the settings for a session. Raises `RegnexeError` if the system prompt's function fails."""
+        if self.prompt_function is None:
+            return self.settings
+        try:
+            prompt = await self._call(self.prompt_function, key)
+        except Exception as error:
+            raise RegnexeError(f"The system prompt's function failed: {type(error).__name__}: {error}") from error
+        if not isinstance(prompt, str):
+            raise RegnexeError(f"The system prompt's function must return text, not {type(prompt).__name__}.")
+        return replace(self.settings, system_prompt="\n\n".join(filter(None, [self.settings.system_prompt, prompt])))
+
+    async def _call(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        """A plain function may query a database, so it runs in a thread."""
+        if inspect.iscoroutinefunction(function):
+            return await function(argument)
+        value = await asyncio.get_running_loop().run_in_executor(self.threads, copy_context().run, function, argument)
+        return await value if inspect.isawaitable(value) else value
+
+    async def stop_removed_plugins(self) -> None:
+        """Shut down idle plugins that were uninstalled or replaced. A marketplace does not know who runs them."""
+        if gone := set(filter(self.tool_sources.is_gone, self.activation.idle())):
+            await self.activation.stop(gone)
+
+    async def save_files(self, key: SessionKey, files: Sequence[File]) -> tuple[FileRef, ...]:
+        """Store the bytes of files, and return the references for a record."""
+        if files:
+            await save_files(self.store, key, files)
+        return tuple(map(reference_to, files))
+
+    async def load_file(self, key: SessionKey, file: FileRef) -> File:
+        return File(await load_file(self.store, key, file.digest), file.media_type, file.name)
+
+
+@dataclass(eq=False)
+class RunContext:
+    """One goal of one session, while a process works on it. Each step gets its own copy from `for_step`."""
+
+    services: AgentServices
+    journal: Journal
+    emitter: Emitter
+    root: Run
+    settings: RunSettings
+    output: Output | None = None
+    """The output type that the caller gave, if it gave one."""
+    claim: Claim | None = None
+    _marketplace: UserMarketplace | None = None
+
+    @property
+    def key(self) -> SessionKey:
+        return self.journal.key
+
+    @property
+    def marketplace(self) -> UserMarketplace:
+        """The marketplace as the session's user sees it. Outside a step, that user is taken to have no role."""
+        return self._marketplace or self.services.marketplace_under(self.root.goal.record)
+
+    @cached_property
+    def _rules(self) -> Sequence[Rules]:
+        return self.services.rules.with_those_of(self.root.goal.record)
+
+    async def for_step(self, claim: Claim | None) -> Self:
+        """Look the user's roles up afresh, so that a role that was taken away stops the very next step."""
+        marketplace = await self.services.marketplace_for(self.key.user_id, self._rules)
+        return type(self)(
+            self.services, self.journal, self.emitter, self.root, self.settings, self.output, claim, marketplace
+        )
+
+    def agent_of(self, run: Run) -> CapabilityDescriptor | None:
+        """Return the skill or the sub-agent that a child run is, while it is installed and the user may use it."""
+        return self.marketplace.find(run.child.capability_id) if run.child and run.child.capability_id else None
+
+    def output_of(self, run: Run) -> Output | None:
+        """Return what the answer of a run must fit. If the Python type is not known here, its schema is used."""
+        if run.child is None:
+            return self.services.output_types.of(run.goal.record, self.output)
+        if run.child.output_schema is None:
+            return None
+        agent = UserMarketplace(self.services.marketplace, (), frozenset()).find(run.child.capability_id or "")
+        if agent and agent.output_schema == run.child.output_schema:
+            return Output.of(code_of(plugin_of(agent)).output_types.get(agent.capability_id, agent.output_schema))
+        return Output(run.child.output_schema)
+
+    async def write(self, record: Record, *, when: Callable[[], Any] | None = None) -> bool:
+        """Append a record and return True, unless the run has ended meanwhile or `when` no longer holds."""
+
+        def decide() -> tuple[Record, ...]:
+            return (record,) if self.root.status is None and (when is None or when()) else ()
+
+        return await self.journal.write(decide, self.claim)
+
+    @property
+    def has_listeners(self) -> bool:
+        return bool(self.emitter.listeners or self.services.followers.of(self.key))
+
+    def emit(self, event: Event) -> None:
+        """Send an event that is not recorded, such as a piece of a reply, to listeners and followers."""
+        self.emitter.emit(event)
+        for follower in self.services.followers.of(self.key):
+            follower(self.journal.length, event)

@@ -18,7 +18,7 @@ async def run_loop(
             for step in [step for step, task in running.items() if task.done()]:
                 running.pop(step).result()
             ready = await plan()
-            if not ready and not wake.is_set():  # What woke us may have come just after the plan was made.
+            if not ready and not wake.is_set():  # If `wake` is set, the journal may have changed since the plan.
                 return
             for step in ready:
                 if step not in running:
@@ -26,7 +26,7 @@ async def run_loop(
                     running[step].add_done_callback(lambda _: wake.set())
             await wake.wait()
     finally:
-        # Steps are left only if the run was cancelled, ran out of time or met a fault of set-up.
+        # Steps are still running only if the run was cancelled, ran out of time or raised an error.
         for task in running.values():
             task.cancel()
         if running:

@@ -1,42 +1,63 @@
 """How a run ended."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Generic, Self, cast
+
+from typing_extensions import TypeVar
 
 from regnexe_core.errors import RegnexeError, SessionError
 from regnexe_core.journal.records import Status
 from regnexe_core.journal.state import Run
-from regnexe_core.models.messages import Usage
+from regnexe_core.journal.store import SessionKey
+from regnexe_core.models.messages import Stop, Usage
+from regnexe_core.plugins.files import File
 from regnexe_core.runtime.approvals import Approval, approval_of
 from regnexe_core.runtime.structured_output import BadOutput, Output
 
+T = TypeVar("T", default=Any)
+
 
 @dataclass(frozen=True, kw_only=True)
-class AgentResult:
+class AgentResult(Generic[T]):
+    """The outcome of a goal. A failure during the run is reported here, and not raised."""
+
     status: Status
+    """One of "completed", "interrupted" (it waits for a person), "error", "limit" and "cancelled"."""
     session_id: str
     final_text: str = ""
-    output: Any = None
-    """The answer as the validated `output_type`."""
+    """The answer. If the run did not complete, this is whatever the model had answered so far."""
+    output: T = cast(Any, None)  # noqa: RUF009
+    """The answer as the validated `output_type`. It is None unless the run completed."""
     error: str | None = None
     """What went wrong, for "error" and "limit"."""
     pending: list[Approval] = field(default_factory=list)
+    """The approvals and questions that wait."""
     usage: Usage = field(default_factory=Usage)
-    """Nested runs included."""
+    """The tokens and the cost of the goal, nested runs included."""
+    files: list[File] = field(default_factory=list)
+    """The files that the run's tools returned, at any depth."""
+    stop: Stop | None = None
+    """Why the model's last reply ended. It is "refusal" also for a vendor's content filter."""
     _cause: RegnexeError | None = field(default=None, repr=False, compare=False)
 
     def raise_for_status(self) -> Self:
-        """Raise unless the run completed: the `ModelError` if a model failed, and otherwise a `RegnexeError`."""
+        """Return this result if the run completed. Otherwise raise the model's `ModelError`, or a `RegnexeError`."""
         if self.status == "completed":
             return self
         if self.status == "interrupted":
+            if questions := [each.question for each in self.pending if each.question]:
+                raise SessionError(f"The run waits for an answer to {questions[0]!r}. Respond with resume().")
             waiting = ", ".join(each.capability_id for each in self.pending)
             raise SessionError(f"The run waits for approval of {waiting}. Decide with resume().")
         raise self._cause or RegnexeError(self.error or "The run was cancelled.")
 
 
 def result_of(
-    run: Run, session_id: str, output: Output | None = None, cause: RegnexeError | None = None
+    run: Run,
+    key: SessionKey,
+    output: Output | None = None,
+    files: list[File] | None = None,
+    cause: RegnexeError | None = None,
 ) -> AgentResult:
     status = run.status or "interrupted"
     value, error = None, run.text if status in ("error", "limit") else None
@@ -47,11 +68,13 @@ def result_of(
             status, error = "error", f"The model's answer does not fit the output type: {fault}"
     return AgentResult(
         status=status,
-        session_id=session_id,
+        session_id=key.session_id,
         final_text=run.text if run.status == "completed" else run.partial_text,
         output=value,
         error=error,
-        pending=[] if run.parent else [approval_of(call) for call in run.goal.waiting.values()],
+        pending=[] if run.parent else [approval_of(call, key) for call in run.goal.waiting.values()],
         usage=run.usage,
+        files=list(files or ()),
+        stop=run.stop,
         _cause=cause,
     )

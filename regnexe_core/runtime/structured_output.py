@@ -1,36 +1,71 @@
-"""Answers that must fit an `output_type`."""
+"""Answers that must fit a type: those of a run with an `output_type`, and a person's answers to questions."""
 
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from regnexe_core.errors import RegnexeError
+from regnexe_core.journal.records import GoalSet
 from regnexe_core.models.messages import Json
 from regnexe_core.plugins.schema.arguments import validation_faults
 from regnexe_core.plugins.schema.json_schema import schema_checker, schema_of
 
-_FENCED = re.compile(r"^```\w*\s*\n(.*)\n\s*```", re.DOTALL | re.MULTILINE)
+MAX_REMEMBERED_TYPES = 1024
+_FENCED = re.compile(r"^```\w*[ \t]*\r?\n(.*?)\n[ \t]*```", re.DOTALL | re.MULTILINE)
 
 
 class BadOutput(Exception):
-    pass
+    """An answer does not fit its type. The message says how."""
 
 
 @dataclass(frozen=True)
 class Output:
-    """The journal keeps only the schema, so a process that does not know the type gets checked JSON."""
+    """A JSON Schema, with its Python type where this process knows it. The journal keeps only the schema."""
 
     schema: Json
     adapter: TypeAdapter[Any] | None = None
+    type_name: str = ""
+
+    @staticmethod
+    def of(output_type: Any) -> "Output":
+        """Take a type or a JSON Schema, and raise `RegnexeError` if it is neither."""
+        if not isinstance(output_type, Mapping):
+            return _output_of_type(output_type)
+        try:
+            schema: Json = json.loads(json.dumps(dict(output_type)))
+            schema_checker(schema)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise RegnexeError(f"output_type is no valid JSON Schema: {str(error).splitlines()[0]}") from error
+        return Output(schema)
 
     def parse(self, answer: str) -> Any:
-        text = _bare(answer)
-        if self.schema.get("type") == "string" and not text.startswith('"'):
-            text = json.dumps(text)
+        """Return the value in an answer, or raise `BadOutput`."""
+        faults: list[BadOutput] = []
+        for text in self._readings(answer):
+            try:
+                return self._validate(text)
+            except BadOutput as fault:
+                faults.append(fault)
+        raise faults[-1]
+
+    def _readings(self, answer: str) -> Iterator[str]:
+        """Yield the JSON texts that an answer could mean. The whole answer comes before any code block in it."""
+        whole = answer.strip()
+        if whole.startswith("<think>"):
+            whole = whole.partition("</think>")[2].strip()
+        takes_text = any(each.get("type") == "string" for each in (self.schema, *self.schema.get("anyOf", ())))
+        for text in (whole, *(block.strip() for block in _FENCED.findall(whole))):
+            if _is_json(text) or not takes_text:
+                yield text
+            if takes_text and not (text.startswith('"') and _is_json(text)):
+                yield json.dumps(text)
+
+    def _validate(self, text: str) -> Any:
         try:
             if self.adapter:
                 return self.adapter.validate_json(text)
@@ -39,37 +74,49 @@ class Output:
             raise BadOutput("; ".join(validation_faults(error))) from None
         except (ValueError, RecursionError) as error:
             raise BadOutput(f"it is not JSON ({error})") from None
-        if faults := schema_checker(self.schema)(value):
+        if faults := schema_checker(self.schema, check_formats=True)(value):
             raise BadOutput("; ".join(faults))
         return value
 
 
-def _bare(answer: str) -> str:
-    """Without the thinking and the code fence that models put around JSON."""
-    text = answer.strip()
-    if text.startswith("<think>"):
-        text = text.partition("</think>")[2].strip()
-    fenced = _FENCED.search(text)
-    return fenced[1].strip() if fenced else text
-
-
-def output_of(output_type: Any) -> Output:
-    """Takes a type, or a JSON Schema."""
-    if not isinstance(output_type, dict):
-        return _output_of_type(output_type)
+def _is_json(text: str) -> bool:
     try:
-        schema_checker(output_type)
-    except ValueError as error:
-        raise RegnexeError(f"output_type is no valid JSON Schema: {str(error).splitlines()[0]}") from error
-    return Output(json.loads(json.dumps(output_type)))
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 @lru_cache(maxsize=256)
 def _output_of_type(output_type: Any) -> Output:
     try:
         adapter = TypeAdapter(output_type)
-        return Output(schema_of(adapter), adapter)
+        return Output(schema_of(adapter), adapter, repr(output_type))
     except PydanticUserError as error:
         raise RegnexeError(
             f"output_type={output_type!r} has no JSON Schema. Use a pydantic model, a dataclass or plain types."
         ) from error
+
+
+class OutputTypes:
+    """The output types that an agent has been given, by name, so that a resumed run gets its own type back."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, Output] = {}
+
+    def remember(self, output: Output) -> Output:
+        """Return the output under a name that no other type has here. A goal records that name."""
+        if output.adapter is None:
+            return output
+        if self._by_name.get(output.type_name, output).adapter is not output.adapter:
+            output = replace(output, type_name=f"{output.type_name} {id(output.adapter)}")
+        if len(self._by_name) >= MAX_REMEMBERED_TYPES:
+            self._by_name.pop(next(iter(self._by_name)), None)
+        return self._by_name.setdefault(output.type_name, output)
+
+    def of(self, goal: GoalSet, given: Output | None = None) -> Output | None:
+        """Return the output of a goal: the given one if it fits, else the remembered type, else the bare schema."""
+        if goal.output_schema is None:
+            return None
+        known = (given, self._by_name.get(goal.output_type))
+        return next((each for each in known if each and each.schema == goal.output_schema), Output(goal.output_schema))

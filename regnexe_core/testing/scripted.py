@@ -17,7 +17,7 @@ Script = Iterable[Turn] | Callable[[ModelRequest], Turn | Awaitable[Turn]]
 
 
 def call(capability_id: str, /, **arguments: Any) -> ToolCall:
-    """A reply that calls a capability. A list of them is one reply with several calls."""
+    """Return a scripted reply that calls a capability. A list of these is one reply with several calls."""
     return ToolCall("", wire_name(capability_id), arguments)
 
 
@@ -28,6 +28,7 @@ class ScriptedModel(Model):
     """
 
     name = "scripted"
+    reads = ("*/*",)
 
     def __init__(self, script: Script = ()) -> None:
         self.requests: list[ModelRequest] = []
@@ -41,6 +42,7 @@ class ScriptedModel(Model):
         self._script = script if callable(script) else deque(script)
 
     async def complete(self, request: ModelRequest) -> Reply:
+        """Note the request, and return the script's next reply. Raises `ModelSetupError` if there is none left."""
         self.requests.append(request)
         number = len(self.requests)
         turn = self._next_turn(request)

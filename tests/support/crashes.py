@@ -123,7 +123,7 @@ def shop_agent(store, ledger, pause=0):
 
 
 def open_store(url):
-    return RegnexeAgentBuilder().with_store(url).build()._host.store
+    return RegnexeAgentBuilder().with_store(url).build()._services.store
 
 
 def new_key():

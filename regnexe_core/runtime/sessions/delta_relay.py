@@ -5,16 +5,17 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import cast
 
 from regnexe_core.errors import SessionError
 from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.store import SessionKey
 from regnexe_core.runtime.engine import Broadcasting
-from regnexe_core.runtime.events import Event
+from regnexe_core.runtime.events import Event, EventData, EventType
 
 MAX_MESSAGE_BYTES = 6900
 BATCH_SECONDS = 0.05
-_FIELD_OF = {"reasoning_delta": "reasoning", "text_delta": "text"}
+_DELTAS: tuple[EventType, ...] = ("reasoning_delta", "text_delta")
 
 
 class Publisher:
@@ -65,26 +66,32 @@ class DeltaReconciler:
     """Makes a reply's deltas add up to its recorded text, whichever of them arrived."""
 
     def __init__(self) -> None:
-        self._said: dict[str | None, dict[str, str]] = {}
+        self._said: dict[str | None, dict[EventType, str]] = {}
         """By request that is under way."""
 
     def mended(self, event: Event) -> Iterator[Event]:
         said = self._said.get(event.step_id)
         if event.type in ("model_requested", "model_retried"):
-            self._said[event.step_id] = dict.fromkeys(_FIELD_OF, "")
-        elif event.type in _FIELD_OF:
+            self._said[event.step_id] = dict.fromkeys(_DELTAS, "")
+        elif event.type in _DELTAS:
             if said is None:  # Its reply has been told already, or its start was missed.
                 return
             said[event.type] += event.data["text"]
         elif event.type == "model_replied":
-            yield from _missing(event, self._said.pop(event.step_id, dict.fromkeys(_FIELD_OF, "")))
+            yield from _missing(event, self._said.pop(event.step_id, dict.fromkeys(_DELTAS, "")))
         yield event
 
 
-def _missing(replied: Event, said: dict[str, str]) -> Iterator[Event]:
-    if not all(replied.data[field].startswith(said[type]) for type, field in _FIELD_OF.items()):
-        said = dict.fromkeys(_FIELD_OF, "")
-        yield replace(replied, type="model_retried", data={"reason": "Some of the reply was lost."}, position=None)
-    for type, field in _FIELD_OF.items():
-        if rest := replied.data[field][len(said[type]) :]:
-            yield replace(replied, type=type, data={"text": rest}, position=None)
+def _missing(replied: Event, said: dict[EventType, str]) -> Iterator[Event]:
+    """Yield the deltas that did not arrive. If there is a gap among those that did, start the reply over."""
+
+    def delta(type: EventType, **data: str) -> Event:
+        return replace(replied, type=type, data=cast(EventData, data), position=None)
+
+    whole = dict(zip(_DELTAS, (replied.data["reasoning"], replied.data["text"]), strict=True))
+    if not all(text.startswith(said[type]) for type, text in whole.items()):
+        said = dict.fromkeys(_DELTAS, "")
+        yield delta("model_retried", reason="Some of the reply was lost.")
+    for type, text in whole.items():
+        if rest := text[len(said[type]) :]:
+            yield delta(type, text=rest)

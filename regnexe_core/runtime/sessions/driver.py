@@ -1,7 +1,6 @@
-"""Takes one session from a goal, or from where it stopped, to a result: in this process, or through an engine."""
+"""Takes one session from a goal, or from where it stopped, to a result. engine_client.py does so through an engine."""
 
 import asyncio
-import json
 import logging
 import os
 import time
@@ -12,146 +11,187 @@ from functools import partial
 from regnexe_core.concurrency.tasks import finish_despite_cancel
 from regnexe_core.errors import RegnexeError, SessionError
 from regnexe_core.journal.journal import Journal
-from regnexe_core.journal.records import GoalSet, Record, RunFinished, RunResumed, Turn
+from regnexe_core.journal.records import GoalSet, Record, RunFinished, RunResumed
+from regnexe_core.journal.settings import RunSettings
 from regnexe_core.journal.state import Run
 from regnexe_core.journal.store import Claim, SessionKey
-from regnexe_core.models.messages import Message
 from regnexe_core.plugins.results import DirectCall
-from regnexe_core.runtime.approvals import Decision
-from regnexe_core.runtime.context import Host
+from regnexe_core.runtime.approvals import Decision, approval_of
+from regnexe_core.runtime.context import AgentServices, RunContext
 from regnexe_core.runtime.events import Emitter, Listener, events_of, position_of, run_event
 from regnexe_core.runtime.loop import run_loop
-from regnexe_core.runtime.middleware import listeners_among
+from regnexe_core.runtime.middleware import GoalStep
 from regnexe_core.runtime.result import AgentResult, result_of
 from regnexe_core.runtime.sessions.decisions import record_decisions
-from regnexe_core.runtime.sessions.engine_client import wait_for_engine
+from regnexe_core.runtime.sessions.goals import NewGoal, direct_call, screened, turns_of
 from regnexe_core.runtime.sessions.lease import lease, watch_journal
-from regnexe_core.runtime.sessions.operations import cancellation, check_free_for_goal
+from regnexe_core.runtime.sessions.operations import cancellation, check_free_for_goal, record_steering
 from regnexe_core.runtime.sessions.recall import recall
-from regnexe_core.runtime.sessions.terms import terms_of
-from regnexe_core.runtime.steps.child_runs import as_direct
-from regnexe_core.runtime.steps.runner import Steps
-from regnexe_core.runtime.steps.tool_code import stop_uninstalled
+from regnexe_core.runtime.steps.plan_and_reflect import recorded_form
+from regnexe_core.runtime.steps.runner import StepRunner
 from regnexe_core.runtime.structured_output import Output
 
 logger = logging.getLogger("regnexe")
 Opening = Callable[[], list[Record]]
+"""Returns the record that starts or resumes the run. It is asked again if another writer came first."""
 
 
 class Driver:
-    """Good for one operation."""
+    """Drives one goal or one resumption in this process. Make a new one for each."""
 
-    def __init__(self, host: Host, key: SessionKey, listeners: Sequence[Listener] = ()) -> None:
-        self._host, self._key = host, key
-        self._journal = Journal(host.store, key)
+    def __init__(self, services: AgentServices, key: SessionKey, listeners: Sequence[Listener] = ()) -> None:
+        self._services, self._key = services, key
+        self._journal = Journal(services.store, key)
         self._state = self._journal.state
-        self._emitter = Emitter([*host.listeners, *listeners, *listeners_among(host.middleware())])
-        self._journal.on_written = self._tell if self._emitter.listeners else None
+        self._emitter = Emitter([*services.listeners, *listeners, *services.middleware().listeners])
+        self._journal.on_written = self._emit_events_of if self._emitter.listeners else None
+        self._settings = services.settings
+        self._output: Output | None = None
         self._wake = asyncio.Event()
-        self._suspended = False
+        self._is_suspended = False
         self._failure: RegnexeError | None = None
 
-    async def start(
-        self, goal: str | DirectCall, *, named: bool, output: Output | None, earlier: Sequence[Message] = ()
-    ) -> AgentResult:
-        host = self._host
-        await host.connections.connect()
-        task, direct = (goal, None) if isinstance(goal, str) else as_direct(host, goal)
-        if output:
-            host.outputs[json.dumps(output.schema)] = output
+    async def start(self, new: NewGoal) -> AgentResult:
+        """Record a goal and work on it. If the session waits for nothing but one question, the goal answers that."""
+        await self._journal.refresh()
+        waiting = (
+            [approval_of(each, self._key) for each in self._state.root.goal.waiting.values()]
+            if self._state.root
+            else []
+        )
+        if [each.reason for each in waiting] == ["question"] and isinstance(new.goal, str) and not new.history:
+            answer = waiting[0].respond(new.goal, by=self._key.user_id)
+            if new.files:
+                await record_steering(self._services, self._journal, "", new.files)
+            return await self.resume([answer], new.output)
 
-        def set_goal() -> list[Record]:
-            check_free_for_goal(self._journal)
-            first = self._state.roots[0].goal.record if self._state.roots else None
-            if first and earlier:
-                raise SessionError(f"{self._name} has a history of its own. Give `history` only to a new session.")
-            record = GoalSet(
-                run=str(len(self._state.roots) + 1),
-                task=task,
-                nonce=os.urandom(16).hex(),
-                named=first.named if first else named,
-                output_schema=output.schema if output else None,
-                max_result_chars=host.history.max_result_chars,
-                memory=first.memory if first else memory,
-                direct=direct,
-                earlier=tuple(Turn(each.role == "assistant", each.text) for each in earlier),
-                rules=host.rules.given,
-                terms=terms_of(host),
-            )
-            return [record]
-
-        with host.drivers.driving(self._suspend):
-            async with lease(self._journal) as claim:
-                await self._journal.refresh()
-                runs = 0 if self._state.roots else host.history.remembered_runs
-                memory = await recall(host.store, self._key, runs) if runs else ""
-                await self._under_lease(set_goal, claim, output)
-            await self._through_engine(self._state.roots[-1])
-        return await self._finish(self._state.roots[-1], output)
+        await self._prepare(new.output and self._services.output_types.remember(new.output))
+        with self._services.active_runs.driving(self._suspend):
+            await self._begin(new)
+        return await self._finish(self._state.roots[-1])
 
     async def resume(self, decisions: Sequence[Decision], output: Output | None) -> AgentResult:
-        host = self._host
+        """Record any decisions, and carry on from where the run stopped."""
         await self._journal.refresh()
         if self._state.root is None:
             raise SessionError(f"{self._name} of user {self._key.user_id!r} has no run to resume.")
-        await host.connections.connect()
-        root, is_new = await record_decisions(host, self._journal, decisions) if decisions else (self._state.root, True)
+        await self._prepare(output)
+        root, is_new = self._state.root, True
+        if decisions:
+            root, is_new = await record_decisions(self._services, self._journal, decisions)
 
-        def carry_on() -> list[Record]:
-            at_work_elsewhere = root.status is None and bool(decisions and host.engine)
+        def resumption() -> list[Record]:
+            # A decision that is only repeated does not revive a run that has failed since.
             wanted = root.status in (None, "interrupted") or (is_new and root.status in ("error", "limit"))
             is_latest = root is self._state.root
-            return [RunResumed(root.id, terms_of(host))] if wanted and is_latest and not at_work_elsewhere else []
+            return (
+                [RunResumed(root.id, self._recorded_settings(), recorded_form(self._services.strategy))]
+                if wanted and is_latest
+                else []
+            )
 
-        with host.drivers.driving(self._suspend):
-            if host.engine:
-                await self._journal.write(carry_on)
-                await self._through_engine(root)
-            elif root is self._state.root:
-                if root.goal.terms and root.status not in ("completed", "cancelled"):
-                    logger.warning("%s was run by an engine's workers. With none set, it goes on here.", self._name)
-                # A decision may come while other branches are at work. Their holder takes it up, and we wait.
-                async with lease(
-                    self._journal, while_waiting=self._check_not_suspended if decisions else None
-                ) as claim:
-                    await self._journal.refresh()
-                    await self._under_lease(carry_on, claim, output, root)
-        return await self._finish(root, output)
+        with self._services.active_runs.driving(self._suspend):
+            if root is self._state.root:
+                await self._carry_on(root, resumption, has_decided=bool(decisions))
+        return await self._finish(root)
 
-    async def _under_lease(
-        self, opening: Opening, claim: Claim, output: Output | None, root: Run | None = None
-    ) -> None:
-        async with self._recording_cancellation(claim):
+    async def _prepare(self, output: Output | None) -> None:
+        await self._services.tool_sources.connect()
+        self._settings, self._output = await self._services.settings_for(self._key), output
+
+    # An engine's driver overrides these three methods.
+
+    async def _begin(self, new: NewGoal) -> None:
+        async with lease(self._journal) as claim:
+            await self._run(await self._goal_record(new), claim)
+
+    async def _carry_on(self, root: Run, resumption: Opening, *, has_decided: bool) -> None:
+        if root.goal.settings and root.status not in ("completed", "cancelled"):
+            logger.warning("%s was run by an engine's workers. With none set, it goes on here.", self._name)
+        # A decision may come while other branches are at work. Their holder takes it up, and we wait for the lease.
+        async with lease(self._journal, while_waiting=self._check_not_suspended if has_decided else None) as claim:
+            await self._journal.refresh()
+            await self._run(resumption, claim, root)
+
+    def _recorded_settings(self) -> RunSettings | None:
+        """A run in this process has its settings at hand, so they are not recorded."""
+        return None
+
+    async def _goal_record(self, new: NewGoal) -> Opening:
+        """Check that the session is free, and store the goal's files. The caller holds the lease."""
+        services, key, state, history = self._services, self._key, self._state, self._settings.history
+        if state.root:
+            await self._journal.refresh()
+
+        def check() -> None:
+            check_free_for_goal(self._journal)
+            if state.root and new.history:
+                raise SessionError(f"{self._name} has a history of its own. Give `history` only to a new session.")
+
+        check()
+        if isinstance(new.goal, DirectCall):
+            task, direct, more_files = await direct_call(services, key, new.goal)
+            earlier = (await screened(services, GoalStep("", key, new.history))).history if new.history else ()
+        else:
+            step = await screened(services, GoalStep(new.goal, key, new.history))
+            task, earlier, direct, more_files = step.text, step.history, None, []
+        turns = await turns_of(services, key, earlier) if earlier else ()
+        files = await services.save_files(key, [*new.files, *more_files])
+        runs_to_recall = 0 if state.root else history.remembered_runs
+        memory = await recall(services.store, key, runs_to_recall) if runs_to_recall else ""
+
+        def goal_set() -> list[Record]:
+            check()
+            first = state.roots[0].goal.record if state.roots else None
+            record = GoalSet(
+                run=str(len(state.roots) + 1),
+                task=task,
+                nonce=os.urandom(16).hex(),
+                named=first.named if first else new.named,
+                output_schema=self._output.schema if self._output else None,
+                output_type=self._output.type_name if self._output else "",
+                max_result_chars=history.max_result_chars,
+                memory=first.memory if first else memory,
+                direct=direct,
+                earlier=turns,
+                files=files,
+                rules=services.rules.interrupt_on.given,
+                access=services.rules.access.given,
+                approvers=services.rules.approvers.given,
+                settings=self._recorded_settings(),
+                strategy=recorded_form(self._services.strategy) if new.tools and not direct else None,
+                without_tools=not new.tools,
+            )
+            return [record]
+
+        return goal_set
+
+    async def _run(self, opening: Opening, claim: Claim, root: Run | None = None) -> None:
+        async with self._recording_how_it_stops(claim):
             await self._journal.write(opening, claim)
-            if self._host.engine is None:
-                await self._run_here(root or self._state.roots[-1], claim, output)
+            root = root or self._state.roots[-1]
+            runner = StepRunner(
+                RunContext(self._services, self._journal, self._emitter, root, self._settings, self._output)
+            )
 
-    async def _run_here(self, root: Run, claim: Claim, output: Output | None) -> None:
-        steps = Steps(self._host, self._journal, self._emitter, root, output)
-
-        async def plan() -> list[str]:
-            self._check_not_suspended()
-            return await steps.plan(claim)
-
-        await stop_uninstalled(self._host)
-        self._journal.on_read = lambda _: self._wake.set()
-        watcher = asyncio.create_task(watch_journal(self._journal))
-        try:
-            await run_loop(plan, partial(steps.perform, claim=claim), self._wake)
-        finally:
-            watcher.cancel()
-        self._failure = steps.failure
-
-    async def _through_engine(self, root: Run) -> None:
-        if self._host.engine and root.status is None:
-            async with self._recording_cancellation(None):
-                await wait_for_engine(self._host, self._host.engine, self._journal, root, self._emitter, self._wake)
-            if root.status is None:
+            async def plan() -> list[str]:
                 self._check_not_suspended()
+                return await runner.plan(claim)
+
+            await self._services.stop_removed_plugins()
+            self._journal.on_read = lambda _: self._wake.set()
+            watcher = asyncio.create_task(watch_journal(self._journal))
+            try:
+                await run_loop(plan, partial(runner.perform, claim=claim), self._wake)
+            finally:
+                watcher.cancel()
+            self._failure = runner.failure
 
     @asynccontextmanager
-    async def _recording_cancellation(self, claim: Claim | None) -> AsyncIterator[None]:
-        async def record() -> None:
+    async def _recording_how_it_stops(self, claim: Claim | None) -> AsyncIterator[None]:
+        """Record a cancellation of the caller's task, and log any error that leaves the run unfinished."""
+
+        async def record_cancellation() -> None:
             with suppress(SessionError):
                 await self._journal.refresh()
                 await self._journal.write(partial(cancellation, self._state), claim)
@@ -159,30 +199,39 @@ class Driver:
         try:
             yield
         except asyncio.CancelledError:
-            await finish_despite_cancel(record())
+            await finish_despite_cancel(record_cancellation())
+            raise
+        except Exception as error:
+            if self._state.root and self._state.root.status is None:
+                logger.warning("%s of user %r is left unfinished: %s", self._name, self._key.user_id, error)
             raise
 
     def _suspend(self) -> None:
-        self._suspended = True
+        self._is_suspended = True
         self._wake.set()
 
     def _check_not_suspended(self) -> None:
-        if self._suspended:
+        if self._is_suspended:
             raise SessionError(f"{self._name} was suspended because its agent shut down. resume() carries it on.")
 
-    def _tell(self, record: Record) -> None:
-        # The root's end is told by `_finish`, so that it is the last event and the session is free by then.
+    def _emit_events_of(self, record: Record) -> None:
+        # `_finish` emits the end of the root run, so that it is the last event and the session is free by then.
         if not (isinstance(record, RunFinished) and self._state.runs[record.run].parent is None):
             for event in events_of(record, self._state, self._key):
                 self._emitter.emit(event)
 
-    async def _finish(self, root: Run, output: Output | None) -> AgentResult:
-        result = result_of(root, self._key.session_id, self._host.output_of(root, output), self._failure)
-        event = run_event("run_finished", root, self._key, None, time.time(), {"result": result})
-        event.position = position_of(root.ended_at)
-        self._emitter.emit(event)
-        await self._emitter.drain()
-        return result
+    async def _finish(self, root: Run) -> AgentResult:
+        output = self._services.output_types.of(root.goal.record, self._output)
+        files = [await self._services.load_file(self._key, each) for each in root.files]
+        result = partial(result_of, root, self._key, output, files, self._failure)
+        if self._emitter.listeners:  # They get a result of their own, so that they cannot change the caller's.
+            event = run_event(
+                "run_finished", root, self._key, None, time.time(), result=result(), files=list(root.files)
+            )
+            event.position = position_of(root.ended_at)
+            self._emitter.emit(event)
+            await self._emitter.drain()
+        return result()
 
     @property
     def _name(self) -> str:

@@ -1,51 +1,88 @@
 """The client's side of a run that an engine drives."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import aclosing
+from dataclasses import replace
 
 from regnexe_core.errors import SessionError
-from regnexe_core.journal.journal import Journal
+from regnexe_core.journal.settings import RunSettings
 from regnexe_core.journal.state import Run
-from regnexe_core.runtime.context import Host
+from regnexe_core.journal.store import SessionKey
+from regnexe_core.runtime.context import AgentServices
 from regnexe_core.runtime.engine import Engine
-from regnexe_core.runtime.events import Emitter, position_of
+from regnexe_core.runtime.events import Listener, position_of
+from regnexe_core.runtime.sessions.driver import Driver, Opening
 from regnexe_core.runtime.sessions.follow import follow
+from regnexe_core.runtime.sessions.goals import NewGoal
+from regnexe_core.runtime.sessions.lease import lease
+
+MAX_NAMED_PLUGINS = 500
 
 
-async def wait_for_engine(
-    host: Host, engine: Engine, journal: Journal, root: Run, emitter: Emitter, leave: asyncio.Event
-) -> None:
-    """Tell listeners what the workers do, until the run has a status or `leave` is set."""
-    after = position_of(journal.length)
+class EngineDriver(Driver):
+    """Records a goal or a resumption, and then waits while an engine's workers take the steps."""
 
-    async def relay() -> None:
-        async with aclosing(follow(host, journal.key, after)) as events:
+    def __init__(
+        self, engine: Engine, services: AgentServices, key: SessionKey, listeners: Sequence[Listener] = ()
+    ) -> None:
+        super().__init__(services, key, listeners)
+        self._engine = engine
+
+    async def _begin(self, new: NewGoal) -> None:
+        async with lease(self._journal) as claim:
+            goal_set = await self._goal_record(new)
+            async with self._recording_how_it_stops(claim):
+                await self._journal.write(goal_set, claim)
+        await self._wait_for_engine(self._state.roots[-1])
+
+    async def _carry_on(self, root: Run, resumption: Opening, *, has_decided: bool) -> None:
+        # If other branches are still at work, their workers take the decision up, and the run needs no resuming.
+        await self._journal.write(lambda: [] if has_decided and root.status is None else resumption())
+        await self._wait_for_engine(root)
+
+    def _recorded_settings(self) -> RunSettings:
+        """The workers learn the client's settings from the journal, and also which plugins they must have."""
+        samples = {each.plugin_id: each.capability_id for each in self._services.marketplace.capabilities()}
+        return replace(self._settings, plugins=dict(list(samples.items())[:MAX_NAMED_PLUGINS]))
+
+    async def _wait_for_engine(self, root: Run) -> None:
+        """Tell listeners what the workers do, until the run has a status or the agent shuts down."""
+        if root.status:
+            return
+        after = position_of(self._journal.length)
+        async with self._recording_how_it_stops(None):
+            waits = (self._relay_events(root, after), self._keep_running(root), self._wake.wait())
+            tasks = [asyncio.create_task(each) for each in waits]
+            try:
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                for each in done:
+                    each.result()
+            finally:
+                for each in tasks:
+                    each.cancel()
+        if root.status is None:
+            self._check_not_suspended()
+
+    async def _relay_events(self, root: Run, after: int) -> None:
+        async with aclosing(follow(self._services, self._key, after)) as events:
             async for event in events:
                 if event.type != "run_finished" or event.path:
-                    emitter.emit(event)
+                    self._emitter.emit(event)
                     continue
-                await journal.refresh()
+                await self._journal.refresh()
                 if root.status:  # Otherwise someone has resumed it already.
                     return
 
-    async def keep_running() -> None:
+    async def _keep_running(self, root: Run) -> None:
         while True:
-            length = journal.length
-            await engine.run(journal.key)
-            await journal.refresh()
+            length = self._journal.length
+            await self._engine.run(self._key)
+            await self._journal.refresh()
             if root.status:
-                await asyncio.Event().wait()  # The relay ends the wait, once it has told the rest.
-            if journal.length == length:
+                await asyncio.Event().wait()  # The relay ends the wait, once it has passed on the last events.
+            if self._journal.length == length:
                 raise SessionError(
-                    f"The engine's workers found nothing to do for session {journal.key.session_id!r}. "
+                    f"The engine's workers found nothing to do for session {self._key.session_id!r}. "
                     "Give them the same store as their clients, then resume."
                 )
-
-    tasks = [asyncio.create_task(each) for each in (relay(), keep_running(), leave.wait())]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for each in done:
-            each.result()
-    finally:
-        for each in tasks:
-            each.cancel()

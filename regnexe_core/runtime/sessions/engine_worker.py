@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from regnexe_core.concurrency.tasks import finish_despite_cancel
 from regnexe_core.errors import ModelSetupError, PluginError
@@ -11,13 +11,13 @@ from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.records import RunFinished
 from regnexe_core.journal.state import Run
 from regnexe_core.journal.store import Claim, SessionKey
-from regnexe_core.runtime.context import Host
+from regnexe_core.runtime.context import AgentServices, RunContext
 from regnexe_core.runtime.engine import Broadcasting
 from regnexe_core.runtime.events import Emitter
 from regnexe_core.runtime.sessions.delta_relay import Publisher
 from regnexe_core.runtime.sessions.lease import POLL_SECONDS, watch_journal
-from regnexe_core.runtime.sessions.terms import missing_plugins, under
-from regnexe_core.runtime.steps.runner import Steps
+from regnexe_core.runtime.steps.runner import StepRunner
+from regnexe_core.runtime.user_marketplace import UserMarketplace
 
 logger = logging.getLogger("regnexe")
 KEPT_JOURNALS = 1000
@@ -34,8 +34,8 @@ class _Open:
 class Worker:
     """Made by `agent.worker()`, for one event loop. Listeners hear of a run on its client, and not here."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, services: AgentServices) -> None:
+        self._services = services
         self._open: OrderedDict[SessionKey, _Open] = OrderedDict()
 
     async def plan(self, key: SessionKey) -> list[str]:
@@ -44,11 +44,11 @@ class Worker:
         if (root := session.journal.state.root) is None:
             logger.error("Session %r is not in this worker's store. Give workers their clients' store.", key.session_id)
             return []
-        return await self._steps(session, root).plan()
+        return await self._runner(session, root).plan()
 
     async def perform(self, key: SessionKey, step: str) -> None:
         """Take one step, unless it has an outcome. While a living holder has it, wait."""
-        store = self._host.store
+        store = self._services.store
         while (claim := await store.claim(key, step)) is None:
             await asyncio.sleep(4 * POLL_SECONDS)
         try:
@@ -73,27 +73,43 @@ class Worker:
     async def _take(self, session: _Open, root: Run, step: str, claim: Claim) -> None:
         try:
             if session.checked != (root, root.goal.resumptions):
-                await self._host.connections.connect()
-                if missing := missing_plugins(root.goal.terms, self._host):
+                await self._services.tool_sources.connect()
+                await self._services.stop_removed_plugins()
+                if missing := self._missing_plugins(root):
                     raise PluginError(
                         f"A worker lacks the plugins {', '.join(map(repr, missing))}. "
                         "Start every worker with the plugins of its clients, then resume."
                     )
                 session.checked = root, root.goal.resumptions
-            await self._steps(session, root).perform(step, claim)
+            await self._runner(session, root).perform(step, claim)
         except (ModelSetupError, PluginError) as error:  # Trying again would not help, and the client must hear of it.
             logger.error("Session %r: %s", session.journal.key.session_id, error)
             failure = RunFinished(root.id, "error", str(error))
             await session.journal.write(lambda: [] if root.status else [failure], claim)
 
-    def _steps(self, session: _Open, root: Run) -> Steps:
-        return Steps(under(root.goal.terms, self._host), session.journal, session.emitter, root)
+    def _missing_plugins(self, root: Run) -> list[str]:
+        """Return the plugins that the run's client has and this worker lacks."""
+        everything = UserMarketplace(self._services.marketplace, (), frozenset())
+        return [
+            plugin_id
+            for plugin_id, id in (root.goal.settings.plugins if root.goal.settings else {}).items()
+            if everything.find(id) is None and self._services.tool_sources.why_down(id) is None
+        ]
+
+    def _runner(self, session: _Open, root: Run) -> StepRunner:
+        """The run has its client's settings. Where the client gave no prompt or pinned nothing, the worker's count."""
+        own = self._services.settings
+        theirs = root.goal.settings or own
+        settings = replace(
+            theirs, system_prompt=theirs.system_prompt or own.system_prompt, pinned=theirs.pinned or own.pinned
+        )
+        return StepRunner(RunContext(self._services, session.journal, session.emitter, root, settings))
 
     async def _session(self, key: SessionKey) -> _Open:
         """Kept between steps, so that each folds only what is new."""
         session = self._open.get(key)
         if session is None or not await session.journal.refresh_if_same():
-            journal, store = Journal(self._host.store, key), self._host.store
+            journal, store = Journal(self._services.store, key), self._services.store
             await journal.refresh()
             session = _Open(journal, Emitter([Publisher(store, journal)] if isinstance(store, Broadcasting) else []))
         self._open[key] = session

@@ -1,72 +1,151 @@
-"""What any process may do to a session without driving it."""
+"""What any process may do to a session without driving it: list what waits, steer, rename, cancel and delete."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from regnexe_core.errors import SessionError
+from regnexe_core.errors import RegnexeError, SessionError, UnreadableJournal
 from regnexe_core.journal.journal import Journal
-from regnexe_core.journal.records import Record, RunFinished, RunResumed
-from regnexe_core.journal.state import SessionState
-from regnexe_core.runtime.approvals import Approval, approval_of, ask_about
+from regnexe_core.journal.listings import delete_session, sessions_at_rest
+from regnexe_core.journal.records import FileRef, Record, Renamed, RunFinished, RunResumed, Steered
+from regnexe_core.journal.state import Call, SessionState
+from regnexe_core.plugins.files import File
+from regnexe_core.runtime.approvals import Approval, approval_of
+from regnexe_core.runtime.context import AgentServices
+from regnexe_core.runtime.middleware import GoalStep
+from regnexe_core.runtime.sessions.goals import screened
 from regnexe_core.runtime.sessions.lease import busy, lease, release
+from regnexe_core.runtime.steps.tool_call import request_about_outcome
+
+MAX_TITLE_CHARS = 200
 
 
 def check_free_for_goal(journal: Journal) -> None:
+    """Raise `SessionError` if a new goal would abandon something that a person has yet to settle."""
     if (root := journal.state.root) is None or root.status == "cancelled":
         return
-    name = f"Session {journal.key.session_id!r}"
-    if root.goal.waiting:
+    name, waiting = f"Session {journal.key.session_id!r}", root.goal.waiting.values()
+    if waiting and all(call.approval and call.approval.reason == "question" for call in waiting):
+        raise SessionError(f"{name} waits for answers. Respond to each question, or cancel the run, before a new goal.")
+    if waiting:
         raise SessionError(
             f"{name} waits for approval. Approve or reject its calls, or cancel the run, before a new goal."
         )
     if _is_with_an_engine(journal.state):
         raise busy(journal)
-    if root.status == "interrupted" or _doubts(journal.state):
+    if root.status == "interrupted" or _calls_in_doubt(journal.state):
         raise SessionError(f"{name} stopped in the middle of a call. Resume or cancel the run before a new goal.")
 
 
 def _is_with_an_engine(state: SessionState) -> bool:
-    """Such a run holds no lease between its steps, and does not crash with any one process."""
-    return state.root is not None and state.root.status is None and state.root.goal.terms is not None
+    """A run that an engine drives holds no lease between its steps, and does not crash with any one process."""
+    return state.root is not None and state.root.status is None and state.root.goal.settings is not None
 
 
-async def pending(journal: Journal) -> list[Approval]:
+def _calls_in_doubt(state: SessionState) -> list[Call]:
+    root = state.root
+    return [call for call in root.effects if call.in_doubt] if root and root.status is None else []
+
+
+async def pending(services: AgentServices, journal: Journal) -> list[Approval]:
+    """Return what waits for a person. A call that a crash cut short is first turned into such an approval."""
     await journal.refresh()
+    state = journal.state
+
+    def ask_about_outcomes() -> list[Record]:
+        if not (calls := _calls_in_doubt(state)):
+            return []
+        root = state.roots[-1]
+        marketplace = services.marketplace_under(root.goal.record)
+        # The resumption keeps the time since the crash from counting as work.
+        return [RunResumed(root.id, root.goal.settings), *(request_about_outcome(marketplace, each) for each in calls)]
+
     # Only a free lease tells a call whose process has died from one that is still running.
-    if _doubts(journal.state) and (claim := await journal.store.claim(journal.key)):
+    if _calls_in_doubt(state) and (claim := await journal.store.claim(journal.key)):
         try:
-            await journal.write(partial(_doubts, journal.state), claim)
+            await journal.write(ask_about_outcomes, claim)
         finally:
             await release(journal, claim)
-    return [approval_of(call) for call in journal.state.root.goal.waiting.values()] if journal.state.root else []
+    return [approval_of(call, journal.key) for call in state.root.goal.waiting.values()] if state.root else []
 
 
-def _doubts(state: SessionState) -> list[Record]:
-    if (root := state.root) is None or root.status:
-        return []
-    asked = [ask_about(call, call.arguments, "outcome_unknown") for call in root.effects if call.in_doubt]
-    # The resumption keeps the time since the crash from counting as work.
-    return [RunResumed(root.id, root.goal.terms), *asked] if asked else []
-
-
-async def cancel(journal: Journal) -> bool:
+async def steer(services: AgentServices, journal: Journal, text: str, files: Sequence[File]) -> None:
+    if not isinstance(text, str) or not (text.strip() or files):
+        raise RegnexeError(f"An instruction is text that says what to do, not {text!r:.80}.")
     await journal.refresh()
-    cancelled = await journal.write(partial(cancellation, journal.state))
+    await record_steering(services, journal, (await screened(services, GoalStep(text, journal.key))).text, files)
+
+
+async def record_steering(services: AgentServices, journal: Journal, text: str, files: Sequence[File]) -> None:
+    """Add a further instruction to the latest run. Raises `SessionError` if no model request could hold it."""
+
+    def steering(files: tuple[FileRef, ...]) -> list[Record]:
+        root, name = journal.state.root, f"Session {journal.key.session_id!r}"
+        if root is None or root.status in ("completed", "cancelled"):
+            raise SessionError(f"{name} has no unfinished run to steer. Give it a new goal instead.")
+        if (direct := root.goal.record.direct) and not direct.inline:
+            raise SessionError(f"{name} is making a direct call, which takes no further instruction.")
+        return [Steered(text, files)]
+
+    steering(())  # This refuses before any file is stored.
+    await journal.write(partial(steering, await services.save_files(journal.key, files)))
+
+
+async def rename(journal: Journal, title: str) -> None:
+    if not isinstance(title, str) or not 0 < len(title := " ".join(title.split())) <= MAX_TITLE_CHARS:
+        raise SessionError(f"A title is a text of 1 to {MAX_TITLE_CHARS} characters.")
+    await journal.refresh()
+    if journal.state.root is None:
+        raise SessionError(f"Session {journal.key.session_id!r} has no goal yet, so it cannot be renamed.")
+    await journal.write(lambda: [Renamed(title)])
+
+
+async def cancel(services: AgentServices, journal: Journal) -> bool:
+    await journal.refresh()
+    # Middleware may redact a reply before it is recorded, and it has not seen one that is still being written.
+    drafts = [] if services.middleware().on_model else services.followers.drafts_of(journal.key)
+    text = "".join(each.text_of("text_delta") for each in drafts if each.run.parent is None)
+    cancelled = await journal.write(partial(cancellation, journal.state, text))
     if cancelled and (claim := await journal.store.claim(journal.key)):
         await release(journal, claim)
     return cancelled
 
 
-def cancellation(state: SessionState) -> list[Record]:
+def cancellation(state: SessionState, streamed_text: str = "") -> list[Record]:
+    """Return the record that cancels the latest run, or none if that run has ended."""
     root = state.root
-    is_open = root and (root.status in (None, "interrupted") or root.goal.waiting)
-    return [RunFinished(root.id, "cancelled")] if root and is_open else []
+    if root and (root.status in (None, "interrupted") or root.goal.waiting):
+        return [RunFinished(root.id, "cancelled", streamed_text if root.asking else "")]
+    return []
 
 
-async def delete(journal: Journal) -> bool:
+async def delete(services: AgentServices, journal: Journal) -> bool:
     async with lease(journal):
         with suppress(SessionError):  # A damaged session can be deleted too.
             await journal.refresh()
         if _is_with_an_engine(journal.state):
             raise busy(journal)
-        return await journal.store.delete(journal.key)
+        return await _remove(services, journal)
+
+
+async def prune(services: AgentServices, app_id: str | None, before: float) -> int:
+    """Delete the sessions that have been at rest since before this time, and return their number."""
+    store, count = services.store, 0
+    for key in await sessions_at_rest(store, app_id, before):
+        if (claim := await store.claim(key)) is None:
+            continue
+        try:
+            journal = Journal(store, key)
+            with suppress(UnreadableJournal):
+                await journal.refresh()
+            # Someone may have gone on with the session since it was listed.
+            root = journal.state.root
+            if not (root and (journal.state.active or root.goal.waiting or root.goal.last_at >= before)):
+                count += await _remove(services, journal)
+        finally:
+            await store.release(claim)
+    return count
+
+
+async def _remove(services: AgentServices, journal: Journal) -> bool:
+    return await delete_session(services.store, journal.key)

@@ -1,4 +1,4 @@
-"""What a new session is told of the same user's earlier ones."""
+"""Writes the notes that a new session is given on the same user's earlier sessions."""
 
 from contextlib import suppress
 
@@ -10,7 +10,7 @@ MAX_GOAL_CHARS, MAX_ANSWER_CHARS = 500, 1000
 
 
 async def recall(store: Store, key: SessionKey, runs: int) -> str:
-    """The goals and answers of the latest completed runs, shortened. It costs no model request."""
+    """Return the goals and answers of the latest completed runs, shortened. This makes no model request."""
     notes: list[str] = []
     for info in await store.sessions(key.app_id, key.user_id, limit=2 * runs):
         journal = Journal(store, key._replace(session_id=info.session_id))

@@ -1,78 +1,101 @@
-"""Turns a call into child runs: for a skill, a sub-agent, or a tool that returned `ChildRuns`."""
+"""Turns a call into child runs: the call of a skill or a sub-agent, or of a tool that returned `ChildRuns`."""
 
 import asyncio
-import json
-from dataclasses import replace
+from collections.abc import Sequence
+from typing import Any
 
 from regnexe_core.errors import ToolError, did_you_mean
-from regnexe_core.journal.records import Child, Delegated, Direct
+from regnexe_core.journal.records import Child, Delegated, FileRef
 from regnexe_core.journal.state import Call
 from regnexe_core.models.messages import Json
 from regnexe_core.models.tool_names import wire_name
-from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType
-from regnexe_core.plugins.results import ChildRun, ChildRuns, DirectCall, result_text
+from regnexe_core.plugins.descriptors import CapabilityDescriptor
+from regnexe_core.plugins.results import ChildRun, ChildRuns
 from regnexe_core.runtime.capabilities.access import borrowed, public_scope
-from regnexe_core.runtime.capabilities.builtin_tools import READ_SKILL_FILE, Found
-from regnexe_core.runtime.capabilities.prompt import named
+from regnexe_core.runtime.capabilities.builtin_tools import READ_SKILL_FILE, ToolOutput
+from regnexe_core.runtime.capabilities.offer import by_wire_name
 from regnexe_core.runtime.capabilities.skill_files import bundled_files, with_arguments
-from regnexe_core.runtime.context import Host
+from regnexe_core.runtime.context import RunContext
+from regnexe_core.runtime.steps.plan_and_reflect import recorded_form, strategy_of
 
 MAX_CHILDREN = 100
 
 
 def task_of(arguments: Json) -> str:
+    """Return the task in the arguments of a skill or a sub-agent, or raise `ToolError`."""
     task = arguments.get("task")
     if not isinstance(task, str):
         raise ToolError("Invalid arguments: give one string, `task`, that says what to do.")
     return task
 
 
-def as_direct(host: Host, goal: DirectCall) -> tuple[str, Direct]:
-    """The goal in words, for the conversation, and as the journal keeps it."""
-    capability, text = host.marketplace.resolve(goal.capability_id), result_text(dict(goal.arguments))
-    arguments = json.loads(text)
-    if capability.type is not CapabilityType.MCP_TOOL:
-        text = str(arguments.setdefault("task", ""))
-    return f"/{goal.capability_id} {text}".strip(), Direct(
-        goal.capability_id, arguments, capability.context == "inline"
-    )
-
-
-async def to_agent(host: Host, call: Call, agent: CapabilityDescriptor, task: str) -> Delegated | Found:
-    id, prompt, found = agent.capability_id, with_arguments(agent, task), []
-    if agent.folder and (files := await asyncio.to_thread(bundled_files, agent)):
-        prompt += f"\n\nRead this skill's files with {wire_name(READ_SKILL_FILE)}, skill {id!r}: {', '.join(files)}"
-        found.append(READ_SKILL_FILE)
+async def delegate_to_agent(
+    context: RunContext, call: Call, agent: CapabilityDescriptor, arguments: Json
+) -> Delegated | ToolOutput:
+    """Return the record that starts a skill or a sub-agent. An inline skill has no run: its text is the result."""
+    task, id = task_of(arguments), agent.capability_id
+    prompt, builtin_tools = with_arguments(agent, task), []
+    if agent.folder and (bundled := await asyncio.to_thread(bundled_files, agent)):
+        prompt += f"\n\nRead this skill's files with {wire_name(READ_SKILL_FILE)}, skill {id!r}: {', '.join(bundled)}"
+        builtin_tools.append(READ_SKILL_FILE)
     if agent.context == "inline":
-        return Found(prompt, found + [each.capability_id for each in borrowed(host.marketplace, agent, call.run)])
-    _check_depth(host, call)
-    # The prompt is recorded only where it differs from what the descriptor has.
-    child = Child(task or "Follow your instructions.", id, id, "" if prompt == agent.system_prompt else prompt)
-    return Delegated(call.id, (replace(child, found=tuple(found)),))
+        return ToolOutput(
+            prompt, (*builtin_tools, *(each.capability_id for each in borrowed(context, agent, call.run)))
+        )
+    _check_depth(context, call)
+    # A person who starts a skill means it to have the files that they attached.
+    files = call.run.goal.record.files if call is call.run.direct else _files(call, arguments.get("files") or ())
+    child = Child(
+        task=task or "Follow your instructions.",
+        name=id,
+        capability_id=id,
+        system_prompt="" if prompt == agent.system_prompt else prompt,  # Otherwise it is read from the descriptor.
+        found=tuple(builtin_tools),
+        files=files,
+        output_schema=agent.output_schema,
+        strategy=recorded_form(strategy_of(agent)),
+    )
+    return Delegated(call.id, (child,))
 
 
-def to_children(host: Host, call: Call, wanted: ChildRuns) -> Delegated:
+def delegate_to_children(context: RunContext, call: Call, wanted: ChildRuns) -> Delegated:
     if not 0 < len(wanted.runs) <= MAX_CHILDREN:
         raise ToolError(f"Ask for 1 to {MAX_CHILDREN} child runs, not {len(wanted.runs)}.")
-    _check_depth(host, call)
+    _check_depth(context, call)
     # Models know capabilities by their wire names, and authors by their ids.
-    ids = {name: each.capability_id for name, each in named(public_scope(host.marketplace, call.run)).items()}
+    ids = {name: each.capability_id for name, each in by_wire_name(public_scope(context, call.run)).items()}
     ids |= {id: id for id in ids.values()}
-    return Delegated(call.id, tuple(_child(run, ids) for run in wanted.runs), wanted.in_order)
+    return Delegated(call.id, tuple(_child(call, run, ids) for run in wanted.runs), wanted.in_order)
 
 
-def _child(run: ChildRun, ids: dict[str, str]) -> Child:
+def _child(call: Call, run: ChildRun, ids: dict[str, str]) -> Child:
     for name in run.tools or ():
         if name not in ids:
             raise ToolError(
                 f"A child run gets only what its caller has, and {name!r} is not that.{did_you_mean(name, ids)}"
             )
-    tools = None if run.tools is None else tuple(ids[name] for name in run.tools)
     return Child(
-        str(run.task), str(run.name), None, str(run.system_prompt), tools, tuple(run.without), run.failure_prefix
+        task=str(run.task),
+        name=str(run.name),
+        system_prompt=str(run.system_prompt),
+        tools=None if run.tools is None else tuple(ids[name] for name in run.tools),
+        without=(run.without,) if isinstance(run.without, str) else tuple(run.without),
+        failure_prefix=run.failure_prefix,
+        files=_files(call, run.files),
     )
 
 
-def _check_depth(host: Host, call: Call) -> None:
-    if host.limits.max_depth is not None and len(call.run.path) >= host.limits.max_depth:
-        raise ToolError(f"The limit max_depth={host.limits.max_depth} allows no deeper run. Do this work yourself.")
+def _files(call: Call, names: Any) -> tuple[FileRef, ...]:
+    known, names = call.run.conversation.files, [names] if isinstance(names, str) else names
+    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+        raise ToolError("Invalid arguments: `files` is a list of the names of files.")
+    for name in names:
+        if name not in known:
+            raise ToolError(f"There is no file named {name!r} in this conversation.{did_you_mean(name, known)}")
+    return tuple(known[name] for name in dict.fromkeys(names))
+
+
+def _check_depth(context: RunContext, call: Call) -> None:
+    max_depth = context.settings.limits.max_depth
+    if max_depth is not None and len(call.run.path) >= max_depth:
+        raise ToolError(f"The limit max_depth={max_depth} allows no deeper run. Do this work yourself.")

@@ -1,85 +1,179 @@
-"""Reads from the state what comes next. It is pure: the same state gives the same moves in every process."""
+"""Reads from the state what comes next. It does no I/O, so the same state gives the same moves in every process."""
 
 from collections.abc import Iterator
 
-from regnexe_core.journal.records import AnswerRefused, CallFinished, ChildStarted, Record, RunFinished
-from regnexe_core.journal.state import Call, Run
+from regnexe_core.journal.records import (
+    AnswerRefused,
+    CallFinished,
+    ChildStarted,
+    Purpose,
+    Record,
+    Reflected,
+    RunFinished,
+)
+from regnexe_core.journal.settings import Limits
+from regnexe_core.journal.state import Call, Round, Run
 from regnexe_core.models.messages import Reply
-from regnexe_core.runtime.limits import Limits
-from regnexe_core.runtime.structured_output import BadOutput, Output
+from regnexe_core.plugins.results import result_text
+from regnexe_core.runtime.approvals import TEXT_SCHEMA, request_for
+from regnexe_core.runtime.context import RunContext
+from regnexe_core.runtime.steps.replies import MAX_RETRIES, flaw_of
+from regnexe_core.runtime.structured_output import BadOutput
 
-MAX_REFUSALS = 2
+LIMIT_ADVICE = "Raise it with with_limits() and resume, or give a new goal."
+NOTHING_RAN = "The plan picked capabilities, but none of them was called. Call them, and do not only describe the work."
 Move = Record | str
 """A record that follows from the journal alone, or the id of a step that needs a model or a tool."""
 
 
-def next_moves(root: Run, limits: Limits, output: Output | None) -> list[Move]:
-    """Empty only when the root run has a status. Steps that are under way are listed too."""
+def next_moves(context: RunContext) -> list[Move]:
+    """Return what to do next, steps that are under way included. The list is empty only once the run has a status."""
+    root = context.root
     if root.status:
         return []
-    spent = limits.spent(root)
-    if moves := list(_run_moves(root, spent is None, output)):
+    planner = _Planner(context)
+    if moves := list(planner.moves_of(root)):
         return moves
-    return [RunFinished(root.id, "interrupted") if root.goal.waiting else RunFinished(root.id, "limit", spent or "")]
+    return [RunFinished(root.id, "interrupted") if root.goal.waiting else RunFinished(root.id, "limit", planner.limit)]
 
 
-def model_step(run: Run) -> str:
+def model_step_id(run: Run) -> str:
     return f"{run.id}#{run.replies + 1}"
 
 
-def _run_moves(run: Run, may_ask: bool, output: Output | None = None) -> Iterator[Move]:
-    if run.answer:
-        yield _judge(run, run.answer, output)
-    elif (result := run.direct and run.direct.result) and (result.is_error or not _is_inline(run)):
-        yield RunFinished(run.id, "error" if result.is_error else "completed", result.text)
-    elif not run.calls and (may_ask or run.asking):
-        yield model_step(run)
-    for call in run.calls:
-        if call.result or call.waits:
-            continue
+def purpose_of(run: Run) -> Purpose:
+    """Return what the run's next model request is for. In the plain loop, that is always an answer."""
+    if run.strategy is None:
+        return "answer"
+    if run.round is None or (run.answer and run.steering):
+        return "plan"
+    return "reflect" if run.answer else "answer"
+
+
+def limit_reached(limits: Limits, root: Run) -> str:
+    """Return why no further model request may start, or "" if one may."""
+    usage, failures = root.usage, limits.max_consecutive_failures
+    if limits.max_steps is not None and root.goal.requests >= limits.max_steps:
+        return f"The run reached max_steps={limits.max_steps} model requests. {LIMIT_ADVICE}"
+    if limits.max_total_tokens is not None and usage.total_tokens >= limits.max_total_tokens:
+        return f"The run reached max_total_tokens={limits.max_total_tokens}. {LIMIT_ADVICE}"
+    if limits.max_cost is not None and usage.cost is None:
+        return f"The run has max_cost={limits.max_cost}, but one of its requests had no price. Give a new goal."
+    if limits.max_cost is not None and usage.cost is not None and usage.cost >= limits.max_cost:
+        return f"The run reached max_cost={limits.max_cost}: it has cost ${usage.cost:.4f}. {LIMIT_ADVICE}"
+    if failures is not None and root.goal.failures >= failures:
+        return f"The run reached max_consecutive_failures={failures} failed calls. Resume it, or give a new goal."
+    return ""
+
+
+class _Planner:
+    """Walks the tree of runs once."""
+
+    def __init__(self, context: RunContext) -> None:
+        self._context, self._limits = context, context.settings.limits
+        self.limit = limit_reached(self._limits, context.root)
+        """The limit that holds the run back, if any. Calls that have been asked for are still made."""
+        self._may_ask = not self.limit
+
+    def moves_of(self, run: Run) -> Iterator[Move]:
+        if run.calls:
+            for call in run.calls:
+                if not (call.result or call.waits):
+                    yield from self._call_moves(call)
+        elif record := None if run.steering else self._conclusion(run):
+            yield record
+        elif self._may_ask or run.asking:
+            yield model_step_id(run)
+
+    def _conclusion(self, run: Run) -> Record | None:
+        """Return what follows from the run's last reply or result, or None if a model is to be asked."""
+        direct = run.goal.record.direct
+        if direct and (result := run.direct and run.direct.result) and (result.is_error or not direct.inline):
+            return RunFinished(run.id, "error" if result.is_error else "completed", result.text)
+        if run.answer:
+            return self._objection(run, run.answer) or self._acceptance(run)
+        if run.strategy and run.rounds and not run.round:
+            last = run.rounds[-1]
+            if last.reflected and last.reflected.verdict == "finish" and not last.is_steered:
+                return self._completion(run, last.answer)
+            if len(run.rounds) >= run.strategy.max_rounds and not last.is_steered:
+                reason = last.reflected.reason if last.reflected else ""
+                return RunFinished(run.id, "limit", f"The run reached max_rounds={run.strategy.max_rounds}. {reason}")
+        return None
+
+    def _objection(self, run: Run, answer: Reply) -> Record | None:
+        """Return the record that sends an answer back or fails the run, or None if the answer is good."""
+        if flaw := flaw_of(answer):
+            if flaw.advice and run.unusable_replies <= MAX_RETRIES:
+                return AnswerRefused(run.id, flaw.advice)
+            return RunFinished(run.id, flaw.status, flaw.reason)
+        text = run.answer_text
+        if (prefix := run.child and run.child.failure_prefix) and text.lstrip(" \n*#").startswith(prefix):
+            return RunFinished(run.id, "error", text.partition(prefix)[2].strip(" \n*"))
+        try:
+            if output := self._context.output_of(run):
+                output.parse(text)
+        except BadOutput as fault:
+            if run.refusals < MAX_RETRIES:
+                return AnswerRefused(run.id, f"That answer is not valid: {fault}. Answer again, with the JSON alone.")
+            return RunFinished(run.id, "error", f"The model's answer does not fit the output type: {fault}")
+        return None
+
+    def _acceptance(self, run: Run) -> Record | None:
+        """A good answer ends the run, unless a plan picked capabilities for it. Then it is reflected on first."""
+        if run.round is None or not run.round.planned.capability_ids:
+            return self._completion(run, run.answer_text)
+        return None if _did_something(run.round) else Reflected(run.id, "continue", NOTHING_RAN)
+
+    def _completion(self, run: Run, answer: str) -> RunFinished:
+        if run.parent and (output := self._context.output_of(run)):
+            answer = result_text(output.parse(answer))  # The caller gets the JSON alone, without a code fence.
+        return RunFinished(run.id, "completed", answer)
+
+    def _call_moves(self, call: Call) -> Iterator[Move]:
+        run, most = call.run, self._limits.max_repeated_calls
         if call.delegated:
-            yield from _child_moves(call, may_ask)
+            yield from self._child_moves(call)
+        elif call is run.escalation and call.approval is None:
+            reflected = run.rounds[-1].reflected
+            assert reflected
+            yield request_for(call, {}, "question", question=reflected.reason, answer_schema=TEXT_SCHEMA)
+        elif most is not None and call.occurrence > most and not (call.attempts or call is run.escalation):
+            self.limit = (
+                f"The model asked for the same call of {call.capability_id!r} more than max_repeated_calls={most} "
+                f"times. {LIMIT_ADVICE}"
+            )
         else:
             yield call.id
 
+    def _child_moves(self, call: Call) -> Iterator[Move]:
+        assert call.delegated
+        wanted, in_order = call.delegated.children, call.delegated.in_order
+        active = [child for child in call.children if child.status is None]
+        failed = any(child.status not in (None, "completed") for child in call.children)
+        if len(call.children) < len(wanted) and not (in_order and (active or failed)):
+            task = wanted[len(call.children)].task
+            if in_order and call.children:
+                task = f"{task}\n\nThe results so far:\n\n{_report(call.children)}"
+            yield ChildStarted(f"{call.id}/{len(call.children) + 1}", task, call.id)
+        elif active:
+            for child in active:
+                yield from self.moves_of(child)
+        else:
+            text = _outcome(call.children[0]) if len(wanted) == 1 else _report(call.children)
+            if skipped := wanted[len(call.children) :]:
+                text += f"\n\nNot started: {', '.join(child.name for child in skipped)}."
+            files = tuple(dict.fromkeys(file for child in call.children for file in child.files))
+            yield CallFinished(call.id, text, is_error=failed, files=files)
 
-def _is_inline(run: Run) -> bool:
-    return bool(run.goal.record.direct and run.goal.record.direct.inline)
+
+def _did_something(round: Round) -> bool:
+    """A call that a person turned down counts too: the judge must hear of it, or the run would ask for it again."""
+    return round.planned.fallback or any(call.attempts or call.decision or _succeeded(call) for call in round.calls)
 
 
-def _judge(run: Run, answer: Reply, output: Output | None) -> Record:
-    if (prefix := run.child and run.child.failure_prefix) and answer.text.lstrip(" \n*#").startswith(prefix):
-        return RunFinished(run.id, "error", answer.text.partition(prefix)[2].strip(" \n*"))
-    if output:
-        try:
-            output.parse(answer.text)
-        except BadOutput as fault:
-            if run.refusals < MAX_REFUSALS:
-                return AnswerRefused(run.id, f"That answer is not valid: {fault}. Answer again, with the JSON alone.")
-            return RunFinished(run.id, "error", f"The model's answer does not fit the output type: {fault}")
-    if answer.stop == "length" and not output:
-        return RunFinished(run.id, "limit", "The model reached its limit on output tokens before its answer was whole.")
-    return RunFinished(run.id, "completed", answer.text)
-
-
-def _child_moves(call: Call, may_ask: bool) -> Iterator[Move]:
-    assert call.delegated
-    wanted, in_order = call.delegated.children, call.delegated.in_order
-    active = [child for child in call.children if child.status is None]
-    failed = any(child.status not in (None, "completed") for child in call.children)
-    if len(call.children) < len(wanted) and not (in_order and (active or failed)):
-        task = wanted[len(call.children)].task
-        if in_order and call.children:
-            task = f"{task}\n\nThe results so far:\n\n{_report(call.children)}"
-        yield ChildStarted(f"{call.id}/{len(call.children) + 1}", task, call.id)
-    elif active:
-        for child in active:
-            yield from _run_moves(child, may_ask)
-    else:
-        text = _outcome(call.children[0]) if len(wanted) == 1 else _report(call.children)
-        if skipped := wanted[len(call.children) :]:
-            text += f"\n\nNot started: {', '.join(child.name for child in skipped)}."
-        yield CallFinished(call.id, text, is_error=failed)
+def _succeeded(call: Call) -> bool:
+    return call.result is not None and not call.result.is_error
 
 
 def _report(children: list[Run]) -> str:

@@ -1,152 +1,266 @@
-"""Performs one call that a model asked for. This is where no side effect is ever repeated."""
+"""Performs one call that a model asked for: admit it, check its gate, record its start, run it, record its result.
+
+The start is in the store before the tool runs. That order is why no side effect is ever repeated.
+"""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+import json
+import time
+from collections.abc import Awaitable, Callable
 from copy import deepcopy
-from functools import partial
 from typing import Any
 
-from regnexe_core.concurrency.tasks import finish_despite_cancel
+from regnexe_core.concurrency.tasks import call_on_loop, finish_despite_cancel
 from regnexe_core.errors import OutcomeUnknown, SessionError, StoreError, ToolError, did_you_mean
-from regnexe_core.journal.records import CallFinished, CallStarted, Record
+from regnexe_core.journal.records import ApprovalRequested, CallFinished, CallStarted, Reason, Record
 from regnexe_core.journal.state import Call
 from regnexe_core.models.messages import Json
-from regnexe_core.plugins.context import ToolContext
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType
-from regnexe_core.plugins.results import ChildRuns, result_text
-from regnexe_core.runtime.approvals import ask_about
-from regnexe_core.runtime.capabilities.access import called
-from regnexe_core.runtime.capabilities.builtin_tools import Aids, Found, aids_of
-from regnexe_core.runtime.capabilities.offer import offered
-from regnexe_core.runtime.capabilities.prompt import named
-from regnexe_core.runtime.middleware import ToolStep, through
-from regnexe_core.runtime.steps.child_runs import task_of, to_agent, to_children
-from regnexe_core.runtime.steps.tool_code import bound_tool, unexpected
-from regnexe_core.runtime.work import Work
+from regnexe_core.plugins.files import File
+from regnexe_core.plugins.results import ChildRuns, Question, result_text, to_content
+from regnexe_core.plugins.tools import ToolContext
+from regnexe_core.runtime.approvals import TEXT_SCHEMA, changes_between, request_for, version_of
+from regnexe_core.runtime.capabilities.access import resolve_call
+from regnexe_core.runtime.capabilities.builtin_tools import BuiltinTools, ToolOutput, builtin_tools_for
+from regnexe_core.runtime.capabilities.offer import offer_for
+from regnexe_core.runtime.context import RunContext
+from regnexe_core.runtime.events import EventType, call_event
+from regnexe_core.runtime.middleware import ToolStep, apply_middleware
+from regnexe_core.runtime.steps.child_runs import delegate_to_agent, delegate_to_children
+from regnexe_core.runtime.steps.tool_code import CallSite, bound_tool, is_repeatable, unexpected
+from regnexe_core.runtime.structured_output import Output
+from regnexe_core.runtime.user_marketplace import UserMarketplace
+
+STILL_RUNNING = (
+    "The first attempt is still running, and may yet take effect. A second attempt cannot start until it has ended."
+)
+MAY_HAVE_RUN = "An earlier attempt may have taken effect."
 
 
-class _Leave(BaseException):
-    """Ends the step with this record, or none, in place of a result. No `Exception`, so that middleware lets it by."""
+class _NoResultYet(BaseException):
+    """Ends the step with a record other than a result, or with a store's error.
 
-    def __init__(self, record: Record | None = None, fault: Exception | None = None) -> None:
-        self.record, self.fault = record, fault
+    It is not an `Exception`, so that it passes through middleware that catches errors.
+    """
+
+    def __init__(self, record: Record | None = None, error: Exception | None = None) -> None:
+        self.record, self.error = record, error
 
 
-async def make_call(work: Work, call: Call) -> None:
-    record = await _outcome(work, call)
+async def make_call(context: RunContext, call: Call) -> None:
+    """Take a call one step further: to its result, to child runs, or to a person."""
+    record = await _CallStep(context, call).outcome()
 
     def decide() -> list[Record]:
-        # A result is kept even if the run was cancelled meanwhile: the effect has happened.
-        wanted = work.root.status is None or isinstance(record, CallFinished)
-        still_open = call in call.run.calls and not (call.result or call.waits or call.delegated)
-        return [record] if record and wanted and still_open else []
+        # A result is kept even if the run was cancelled meanwhile, because the effect has happened.
+        is_wanted = context.root.status is None or isinstance(record, CallFinished)
+        return [record] if record and is_wanted and call.run.calls and call.is_ready else []
 
-    await finish_despite_cancel(work.journal.write(decide, work.claim))
-
-
-async def _outcome(work: Work, call: Call) -> Record | None:
-    if call.in_doubt:
-        return ask_about(call, call.arguments, "outcome_unknown")
-    if call.decision and call.decision.verdict == "respond":
-        return CallFinished(call.id, call.decision.text)
-    try:
-        capability = _admit(work, call)
-        layers = [each.on_tool for each in work.host.middleware()]
-        arguments = deepcopy(call.arguments) if layers else call.arguments
-        step = ToolStep(capability, arguments, work.journal.key, call.run.path, call.run.id, call.id)
-        # Once a person has decided, or an earlier attempt has started, nothing can change what runs.
-        settled = call.arguments if call.decision or call.attempts else None
-        value = await through(layers, partial(_execute, work, call, capability, settled), step)
-        if isinstance(value, ChildRuns):
-            return to_children(work.host, call, value)
-        if isinstance(value, Found):
-            return CallFinished(call.id, str(value), found=value.ids, whole=True)
-        return CallFinished(call.id, result_text(value))
-    except _Leave as leave:
-        if leave.fault:
-            raise leave.fault from None
-        return leave.record
-    except ToolError as error:
-        return CallFinished(call.id, str(error), is_error=True)
-    except Exception as error:
-        what = "ran, but its result could not be passed on" if call.started else "failed before it ran"
-        return CallFinished(
-            call.id, str(unexpected(f"The call to {call.capability_id!r} {what}", error)), is_error=True
-        )
+    await finish_despite_cancel(context.journal.write(decide, context.claim))
 
 
-def _admit(work: Work, call: Call) -> CapabilityDescriptor:
-    if call.decision and call.decision.verdict == "reject":
-        doubt = " An earlier attempt may have taken effect." if call.attempts else ""
-        raise ToolError(f"The user rejected this call.{doubt} {call.decision.text}".rstrip())
-    capability = aids_of(call.run).get(call.capability_id) or called(work.host.marketplace, call)
-    if capability is None:
-        if why := work.host.connections.why_down(call.capability_id):
-            raise ToolError(f"The tool {call.request.name!r} is not available now: {why}")
-        near = did_you_mean(call.request.name, named(offered(work.host, call.run, aids_of(call.run))[:200]))
-        raise ToolError(f"Unknown tool {call.request.name!r}: it is not available here.{near}")
-    if call.truncated:
-        raise ToolError("This call was truncated at the limit on output tokens, and did not run. Make it shorter.")
-    if call.request.malformed is not None:
-        raise ToolError(f"Invalid arguments: they are not a JSON object. You sent: {call.request.malformed[:200]}")
-    return capability
+class _CallStep:
+    def __init__(self, context: RunContext, call: Call) -> None:
+        self._context, self._call = context, call
+        self._builtin_tools = builtin_tools_for(call.run, call.run.conversation.offered_ids)
+        self._own_output: ToolOutput | None = None
+        """Middleware sees only the text of the framework's own results, so the rest is kept here."""
+        # Once a person has decided, or an earlier attempt has started, middleware can no longer change what runs.
+        self._settled_arguments = call.arguments if call.decision or call.attempts else None
 
-
-async def _execute(
-    work: Work, call: Call, capability: CapabilityDescriptor, settled: Json | None, step: ToolStep
-) -> Any:
-    if call.in_doubt:
-        raise ToolError("This call has run already, and is neither read_only nor idempotent.")
-    arguments = step.arguments if settled is None else settled
-    if capability.type is not CapabilityType.MCP_TOOL:
-        outcome = await to_agent(work.host, call, capability, task_of(arguments))
-        await _start(work, call, arguments, repeatable=True, needs_approval=lambda: False)
-        if isinstance(outcome, Found):
-            return outcome
-        raise _Leave(outcome)
-
-    aids = Aids(work, call.run) if call.capability_id in aids_of(call.run) else None
-    async with bound_tool(work.host, capability, arguments, _context(work, call), aids) as bound:
-        repeatable = capability.read_only or capability.idempotent
-        await _start(work, call, bound.arguments, repeatable=repeatable, needs_approval=bound.needs_approval)
+    async def outcome(self) -> Record | None:
+        call, context = self._call, self._context
+        if call.in_doubt:
+            return self._ask_about_outcome()
         try:
-            return await bound.run()
-        except OutcomeUnknown:
-            if repeatable:
-                raise
-            raise _Leave(ask_about(call, call.arguments, "outcome_unknown")) from None
+            if result := self._result_from_person():
+                return result
+            capability = self._admit()
+            if request := self._ask_again(capability):
+                return request
+            layers = context.services.middleware().on_tool
+            arguments = deepcopy(call.arguments) if layers else call.arguments
+            step = ToolStep(capability, arguments, context.key, call.run.path, call.run.id, call.id)
+            value = await apply_middleware(layers, lambda step: self._execute(capability, step), step)
+            return await self._record_of(capability, value)
+        except _NoResultYet as pause:
+            if pause.error:
+                raise pause.error from None
+            return pause.record
+        except ToolError as error:
+            return CallFinished(call.id, str(error), is_error=True)
+        except (Exception, SystemExit) as error:
+            what = "ran, but its result could not be passed on" if call.started else "failed before it ran"
+            return CallFinished(call.id, str(unexpected(f"The call to {call.capability_id!r} {what}", error)), True)
 
+    def _result_from_person(self) -> CallFinished | None:
+        """Return the result if a person's decision is the result, and None if the tool is to run."""
+        call, asked, decision = self._call, self._call.approval, self._call.decision
+        if asked is None or decision is None or asked.resume_with is not None:
+            return None
+        if decision.verdict == "respond":
+            return CallFinished(call.id, decision.text)
+        if decision.verdict != "reject":
+            return None
+        if asked.reason == "question":
+            return CallFinished(call.id, f"The user declined to answer. {decision.text}".rstrip(), is_error=True)
+        sentences = ["The user rejected this call.", MAY_HAVE_RUN if call.attempts else "", decision.text]
+        return CallFinished(call.id, " ".join(filter(None, sentences)), is_error=True)
 
-async def _start(
-    work: Work, call: Call, arguments: Json, *, repeatable: bool, needs_approval: Callable[[], bool]
-) -> None:
-    """Returns only if the call has passed its gate and its start is in the store."""
-    if call.decision is None and call.capability_id not in aids_of(call.run):
-        ruling = work.host.rules.ruling_on(call)
-        if needs_approval() if ruling is None else ruling:
-            raise _Leave(ask_about(call, arguments, "requires_approval"))
-    attempts = call.attempts
-    try:
-        started = await work.write(
-            CallStarted(call.id, arguments, repeatable),
-            when=lambda: call.attempts == attempts and not call.result and not call.waits,
-        )
-    except Exception as error:
-        fault = error if isinstance(error, SessionError) else StoreError(f"The store cannot be written: {error!r}")
-        raise _Leave(fault=fault) from error
-    if not started:
-        raise _Leave
+    def _admit(self) -> CapabilityDescriptor:
+        """Return the capability, or raise `ToolError` if the run may not make this call."""
+        call, context, name = self._call, self._context, self._call.request.name
+        capability = self._builtin_tools.get(call.capability_id) or resolve_call(context, call)
+        if capability is None:
+            why = context.services.tool_sources.why_down(call.capability_id)
+            if why and context.marketplace._may_know_of(call.capability_id):
+                raise ToolError(f"The tool {name!r} is not available now: {why}")
+            offer = offer_for(context, call.run, call.run.conversation.offered_ids, self._builtin_tools)
+            raise ToolError(f"Unknown tool {name!r}: it is not available here.{did_you_mean(name, list(offer)[:200])}")
+        if call.truncated:
+            raise ToolError("This call was truncated at the limit on output tokens, and did not run. Make it shorter.")
+        if call.request.malformed is not None:
+            raise ToolError(f"Invalid arguments: they are not a JSON object. You sent: {call.request.malformed[:200]}")
+        return capability
 
+    def _ask_again(self, capability: CapabilityDescriptor) -> ApprovalRequested | None:
+        """A decision does not hold if the tool has changed since it was asked for, or while a first attempt runs."""
+        call = self._call
+        if call.decision is None:
+            return None
+        if call.version and (changes := changes_between(call.version, version_of(capability))):
+            doubt = f" {MAY_HAVE_RUN}" if call.attempts and not call.repeatable else ""
+            return self._ask(capability, call.arguments, "tool_changed", detail=changes + doubt)
+        if self._is_still_running() and not is_repeatable(capability):
+            return self._ask_about_outcome()
+        return None
 
-def _context(work: Work, call: Call) -> ToolContext:
-    loop = asyncio.get_running_loop()
+    def _is_still_running(self) -> bool:
+        return self._context.services.tool_attempts.is_running(self._call.key())
 
-    def progress(text: str) -> None:
-        if asyncio._get_running_loop() is loop:
-            work.report_progress(call, str(text))
+    def _ask_about_outcome(self, why: str = "") -> ApprovalRequested:
+        detail = " ".join(filter(None, [why, STILL_RUNNING if self._is_still_running() else ""]))
+        return request_about_outcome(self._context.marketplace, self._call, detail)
+
+    def _ask(self, capability: CapabilityDescriptor, arguments: Json, reason: Reason, **more: Any) -> ApprovalRequested:
+        # A question is for the session's user, whoever approves the tool's calls.
+        approvers = None if reason == "question" else self._context.marketplace.gate(capability).approvers
+        known = {"description": capability.description, "approvers": approvers, "version": version_of(capability)}
+        return request_for(self._call, arguments, reason, **known, **more)
+
+    async def _execute(self, capability: CapabilityDescriptor, step: ToolStep) -> Any:
+        """Run the call. This is what the innermost middleware's `proceed` does."""
+        call, context = self._call, self._context
+        if call.in_doubt:
+            raise ToolError("This call has run already, and is neither read_only nor idempotent.")
+        arguments = step.arguments if self._settled_arguments is None else self._settled_arguments
+        if capability.type is CapabilityType.MCP_TOOL:
+            value = await self._run_tool(capability, arguments, step)
         else:
-            with suppress(RuntimeError):  # The tool has outlived its run's loop.
-                loop.call_soon_threadsafe(work.report_progress, call, str(text))
+            value = await delegate_to_agent(context, call, capability, arguments)
+            await self._start(capability, arguments)
+            if not isinstance(value, ToolOutput):
+                raise _NoResultYet(value)
+        if isinstance(value, ToolOutput):
+            self._own_output = value
+            return value.text
+        return value
 
-    return ToolContext(**work.journal.key._asdict(), idempotency_key=call.key(), progress=progress)
+    async def _run_tool(self, capability: CapabilityDescriptor, arguments: Json, step: ToolStep) -> Any:
+        call, context = self._call, self._context
+        site = CallSite(context.services, context.marketplace, step, self._tool_context(), self._emit, self._file)
+        instance = BuiltinTools(context, call.run) if call.capability_id in self._builtin_tools else None
+        async with bound_tool(site, capability, arguments, instance) as bound:
+            await self._start(capability, bound.arguments, bound.predicate_asks)
+            try:
+                return await bound.run()
+            except OutcomeUnknown as error:
+                if is_repeatable(capability):
+                    raise
+                raise _NoResultYet(self._ask_about_outcome(str(error))) from None
+
+    async def _start(
+        self,
+        capability: CapabilityDescriptor,
+        arguments: Json,
+        predicate_asks: Callable[[], Awaitable[bool]] | None = None,
+    ) -> None:
+        """Return only if the call has passed its gate and its start is in the store."""
+        call, context = self._call, self._context
+        if call.decision is None and call.capability_id not in self._builtin_tools:
+            waits = context.marketplace.gate(capability).waits
+            if waits == "always" or (waits == "sometimes" and (predicate_asks is None or await predicate_asks())):
+                raise _NoResultYet(self._ask(capability, arguments, "requires_approval"))
+        attempts, repeatable = (
+            call.attempts,
+            capability.type is not CapabilityType.MCP_TOOL or is_repeatable(capability),
+        )
+        record = CallStarted(call.id, arguments, repeatable, None if repeatable else version_of(capability))
+        try:
+            started = await context.write(record, when=lambda: call.attempts == attempts and call.is_ready)
+        except Exception as error:
+            raise _store_failure(error) from error
+        if not started:
+            raise _NoResultYet
+
+    async def _record_of(self, capability: CapabilityDescriptor, value: Any) -> Record:
+        call, context = self._call, self._context
+        if isinstance(value, ChildRuns):
+            return delegate_to_children(context, call, value)
+        if isinstance(value, Question):
+            schema = TEXT_SCHEMA if value.answer_type is str else Output.of(value.answer_type).schema
+            state = None if value.resume_with is None else json.loads(result_text(value.resume_with))
+            question = {"question": value.text, "answer_schema": schema, "resume_with": state}
+            return self._ask(capability, call.arguments, "question", **question)
+        content, own = to_content(value), self._own_output
+        try:
+            files = await context.services.save_files(context.key, content.files)
+        except StoreError as error:
+            raise _store_failure(error) from error
+        return CallFinished(call.id, content.text, found=own.offers if own else (), whole=own is not None, files=files)
+
+    def _tool_context(self) -> ToolContext:
+        call, loop = self._call, asyncio.get_running_loop()
+        asked, decision, answer = call.approval, call.decision, None
+        resumed_with = deepcopy(asked.resume_with) if asked else None
+        if asked and resumed_with is not None and decision and decision.verdict == "respond":
+            is_text = asked.answer_schema in (None, TEXT_SCHEMA)
+            answer = decision.text if is_text else Output(asked.answer_schema or {}).parse(decision.text)
+
+        def progress(text: str) -> None:
+            call_on_loop(loop, self._emit, "tool_progress", call.capability_id, call.id, {"text": str(text)})
+
+        ids = self._context.key._asdict()
+        return ToolContext(
+            **ids, idempotency_key=call.key(), progress=progress, answer=answer, resumed_with=resumed_with
+        )
+
+    def _emit(self, type: EventType, capability_id: str, step_id: str, data: Json) -> None:
+        """Send an event from inside the running tool, unless its call or its run has ended."""
+        if self._call.result is None and self._context.root.status is None:
+            event = call_event(type, self._call, self._context.key, time.time(), **data)
+            event.capability_id, event.step_id = capability_id, step_id
+            self._context.emit(event)
+
+    async def _file(self, name: str) -> File | None:
+        file = self._call.run.conversation.files.get(name)
+        return await self._context.services.load_file(self._context.key, file) if file else None
+
+
+def request_about_outcome(marketplace: UserMarketplace, call: Call, detail: str = "") -> ApprovalRequested:
+    """Return the record that asks a person about a call that may have taken effect. Its plugin may be missing here."""
+    capability = marketplace._find_anywhere(call.capability_id)
+    return request_for(
+        call,
+        call.arguments,
+        "outcome_unknown",
+        description=capability.description if capability else "",
+        detail=detail,
+        approvers=marketplace._approvers_of(call.capability_id),
+        version=call.version,
+    )
+
+
+def _store_failure(error: Exception) -> _NoResultYet:
+    known = isinstance(error, SessionError)
+    return _NoResultYet(error=error if known else StoreError(f"The store cannot be written: {error!r}"))

@@ -1,116 +1,357 @@
-"""Runs the code of one tool. It knows nothing of the journal, so the host's own calls use it too."""
+"""Runs the Python code of one tool. It knows nothing of the journal, so `agent.call` and `ctx.call` use it too."""
 
 import asyncio
 import inspect
+import json
 import logging
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, replace
-from functools import partial
+from hashlib import sha256
 from typing import Any
 
-from regnexe_core.errors import OutcomeUnknown, PluginError, ToolError
-from regnexe_core.marketplace.registry import UnknownCapabilityError
+from regnexe_core.concurrency.tasks import running_loop_or_none
+from regnexe_core.errors import OutcomeUnknown, ToolError
 from regnexe_core.models.messages import Json
-from regnexe_core.plugins.context import ToolContext
-from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor, ToolCode, code_of, plugin_of
-from regnexe_core.runtime.context import Host
+from regnexe_core.plugins.descriptors import (
+    CapabilityDescriptor,
+    CapabilityType,
+    ToolCode,
+    code_of,
+    plugin_of,
+    required_plugin_ids,
+)
+from regnexe_core.plugins.files import File
+from regnexe_core.plugins.results import (
+    MAX_RESULT_CHARACTERS,
+    MAX_RESULT_VALUES,
+    ChildRuns,
+    Question,
+    materialized,
+    result_text,
+    to_content,
+)
+from regnexe_core.plugins.tools import ToolContext
+from regnexe_core.runtime.context import AgentServices
+from regnexe_core.runtime.dependencies import Dependencies
+from regnexe_core.runtime.events import EventType
+from regnexe_core.runtime.middleware import ToolStep, apply_middleware
+from regnexe_core.runtime.user_marketplace import UserMarketplace
 
 logger = logging.getLogger("regnexe")
+CLEAN_UP_SECONDS = 2
+"""How long a cancelled async tool is waited for. After that it is left to itself."""
+MAX_NESTED_CALLS = 16
+
+
+async def _no_file(name: str) -> None:
+    return None
 
 
 @dataclass(frozen=True)
-class BoundCall:
-    """A tool with valid arguments, its plugin started."""
+class CallSite:
+    """Where a tool is called from, and for whom."""
 
-    host: Host
-    capability: CapabilityDescriptor
-    code: ToolCode
-    function: Callable[..., Any]
-    arguments: Json
-    values: Any
+    services: AgentServices
+    marketplace: UserMarketplace
+    step: ToolStep
     context: ToolContext
-
-    def needs_approval(self) -> bool:
-        """The tool's own word. A predicate that fails asks."""
-        if self.code.gate is None:
-            return self.capability.requires_approval
-        try:
-            return bool(self.code.gate(dict(self.values), self.context))
-        except Exception:
-            logger.exception("The requires_approval predicate of %r failed.", self.capability.capability_id)
-            return True
-
-    async def run(self) -> Any:
-        """Raises `ToolError` for every failure."""
-        deadline = asyncio.timeout(self.capability.timeout)
-        try:
-            async with deadline:
-                return await self._call()
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            task = asyncio.current_task()
-            if task and task.cancelling():  # Whatever the tool made of it, its outcome is not known.
-                raise asyncio.CancelledError from error
-            if deadline.expired():
-                raise OutcomeUnknown(f"The tool timed out after {self.capability.timeout:g} seconds.") from None
-            if isinstance(error, ToolError):
-                raise
-            raise unexpected(f"The tool {self.capability.capability_id!r} failed", error) from error
-
-    async def _call(self) -> Any:
-        positional, keywords = self.code.parameters.spread(self.values, self.context)
-        call = partial(self.function, *positional, **keywords)
-        if inspect.iscoroutinefunction(self.function):
-            return await call()
-        value = await asyncio.get_running_loop().run_in_executor(
-            self.host.threads, copy_context().run, _in_thread, call
-        )
-        return await value if inspect.isawaitable(value) else value
+    emit: Callable[[EventType, str, str, Json], None] = lambda type, capability_id, step_id, data: None
+    """Sends an event that is not recorded."""
+    file_named: Callable[[str], Awaitable[File | None]] = _no_file
+    caller: "BoundTool | None" = None
+    """The tool that makes this call with `ctx.call`, if one does."""
 
 
-def _in_thread(call: Callable[[], Any]) -> Any:
-    try:
-        return call()
-    except StopIteration as error:  # No future can carry this one.
-        raise RuntimeError("StopIteration") from error
+def is_repeatable(capability: CapabilityDescriptor) -> bool:
+    return capability.read_only or capability.idempotent
 
 
 @asynccontextmanager
 async def bound_tool(
-    host: Host, capability: CapabilityDescriptor, arguments: Json, context: ToolContext, instance: Any = None
-) -> AsyncIterator[BoundCall]:
-    """Starts the plugin, unless an `instance` is given, and keeps it from being shut down meanwhile."""
-    plugin = plugin_of(capability)
+    site: CallSite, capability: CapabilityDescriptor, arguments: Json, instance: Any = None
+) -> AsyncIterator["BoundTool"]:
+    """Start the plugin, unless an `instance` is given, and validate the arguments. Raises `ToolError`.
+
+    The plugin is not shut down while the block lasts, even if it is replaced or uninstalled meanwhile.
+    """
+    plugin, activation = plugin_of(capability), site.services.activation
     running = plugin._origin or plugin
-    with host.activation.using(running):
+    with activation.using(running):
         try:
-            instance = instance or await host.activation.instance(running)
+            instance = instance or await activation.instance(running)
             code = code_of(plugin).tools[capability.capability_id]
-            owner = await host.activation.instance(plugin, code.owner) if code.owner else instance
+            owner = await activation.instance(plugin, code.owner) if code.owner else instance
         except (Exception, SystemExit) as error:
             raise unexpected(f"The plugin {plugin.plugin_id!r} could not start", error) from error
         arguments = code.parameters.clean(arguments)
+        files = {name: file for name in code.parameters.file_names(arguments) if (file := await site.file_named(name))}
+        values = code.parameters.validate(arguments, files)
         function = getattr(owner, code.target) if isinstance(code.target, str) else code.target
-        values = code.parameters.validate(arguments)
-        yield BoundCall(host, capability, code, function, arguments, values, replace(context, plugin=instance))
+        yield BoundTool(site, capability, code, function, arguments, values, instance)
 
 
-async def stop_uninstalled(host: Host) -> None:
-    """A marketplace does not know who runs its plugins, so each agent looks for itself before it starts work."""
+class BoundTool:
+    """A tool whose plugin is running and whose arguments are valid. It is run once."""
 
-    def is_gone(plugin: PluginDescriptor) -> bool:
-        if plugin.connects:
-            return host.connections.is_gone(plugin)
+    def __init__(
+        self,
+        site: CallSite,
+        capability: CapabilityDescriptor,
+        code: ToolCode,
+        function: Callable[..., Any],
+        arguments: Json,
+        values: Any,
+        instance: Any,
+    ) -> None:
+        self.arguments = arguments
+        self._site, self._capability, self._code, self._function, self._values = (
+            site,
+            capability,
+            code,
+            function,
+            values,
+        )
+        self._context = replace(site.context, plugin=instance, _call=self._call_blocking, _acall=self._call_from_tool)
+        self._loop = asyncio.get_running_loop()
+        self._callers: tuple[BoundTool, ...] = (*site.caller._callers, site.caller) if site.caller else ()
+        self._inner_calls: list[str] = []
+        self._thread: Future[Any] | None = None
+        self._is_over = False
+
+    async def predicate_asks(self) -> bool:
+        """Return what the tool's own `requires_approval` function says of this call. One that fails asks."""
         try:
-            return plugin_of(host.marketplace.resolve(plugin.capabilities[0].capability_id)) is not plugin
-        except (PluginError, LookupError) as error:
-            return isinstance(error, UnknownCapabilityError)  # One that is only disabled stays up.
+            verdict = self._code.gate(dict(self._values), self._context) if self._code.gate else True
+            return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+        except (Exception, SystemExit):
+            logger.exception("The requires_approval predicate of %r failed.", self._capability.capability_id)
+            return True
 
-    if gone := set(filter(is_gone, host.activation.idle())):
-        await host.activation.stop(gone)
+    async def run(self) -> Any:
+        """Return the tool's value. Raises `OutcomeUnknown` after its timeout, and `ToolError` for any other failure."""
+        # The tool gets a task of its own. Whatever it does to that task, such as catching its cancellation or
+        # raising SystemExit, then cannot reach the run.
+        attempt = asyncio.create_task(self._attempt())
+        try:
+            await asyncio.wait([attempt], timeout=self._capability.timeout)
+        except asyncio.CancelledError:
+            await self._stop(attempt)
+            if attempt.done() and not attempt.cancelled() and attempt.result()[1] is None:
+                return attempt.result()[0]  # It finished in spite of the cancellation, so its result is known.
+            raise
+        if not attempt.done():
+            await self._stop(attempt)
+            raise OutcomeUnknown(f"The tool timed out after {self._capability.timeout:g} seconds.")
+        self._is_over = True
+        value, error = (None, asyncio.CancelledError()) if attempt.cancelled() else attempt.result()
+        if error is None:
+            return value
+        if isinstance(error, ToolError):
+            raise error
+        raise unexpected(f"The tool {self._capability.capability_id!r} failed", error) from error
+
+    async def _stop(self, attempt: asyncio.Task[Any]) -> None:
+        """Cancel the attempt. If it goes on, as a thread does, note that so that no second one starts meanwhile."""
+        self._is_over = True
+        in_thread = self._thread is not None and not self._thread.cancel() and not self._thread.done()
+        outermost = self._callers[0] if self._callers else self
+        self._site.services.tool_attempts.add(outermost._context.idempotency_key, attempt, self._thread)
+        if not in_thread:  # Otherwise the attempt must outlast its thread, to clean up the tool's dependencies.
+            attempt.cancel()
+            await asyncio.wait([attempt], timeout=CLEAN_UP_SECONDS)
+
+    async def _attempt(self) -> tuple[Any, BaseException | None]:
+        """Return the value, or whatever was raised."""
+        try:
+            if not self._code.parameters.dependencies:
+                return await self._invoke(None), None
+            dependencies = Dependencies(self._site.services.dependencies, self._code.parameters, self._context)
+            async with AsyncExitStack() as stack:
+                await dependencies.make_async(stack)
+                value = await self._invoke(dependencies, stack)
+            return dependencies.checked(value), None
+        except BaseException as error:
+            return None, error
+
+    async def _invoke(self, dependencies: Dependencies | None, stack: AsyncExitStack | None = None) -> Any:
+        if inspect.iscoroutinefunction(self._function):
+            if dependencies and stack:
+                await dependencies.make_rest(stack)
+            value = await self._call_function(dependencies)
+        else:
+            value = await self._in_thread(self._call_in_thread, dependencies)
+            if not inspect.isawaitable(value) and not inspect.isasyncgen(value):
+                return value
+            value = await value if inspect.isawaitable(value) else value
+        if value is None or isinstance(value, str | int | float):
+            return value
+        return await self._read_to_the_end(value)
+
+    def _call_function(self, dependencies: Dependencies | None) -> Any:
+        made = dependencies.values if dependencies else {}
+        positional, keywords = self._code.parameters.spread(self._values, self._context, made)
+        return self._function(*positional, **keywords)
+
+    def _call_in_thread(self, dependencies: Dependencies | None) -> Any:
+        with ExitStack() as stack:
+            if dependencies:
+                dependencies.make_rest_blocking(stack, self._loop)
+            return materialized(self._call_function(dependencies), lambda: self._is_over)
+
+    async def _read_to_the_end(self, value: Any) -> Any:
+        """Read the generators in an async tool's value, within its timeout and without holding up the event loop."""
+        if inspect.isasyncgen(value):
+            value = await _collected(value)
+        if not _may_hold_iterators(value):
+            return value
+        return await self._in_thread(materialized, value, lambda: self._is_over)
+
+    async def _in_thread(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        def guarded() -> tuple[Any, BaseException | None]:
+            try:
+                return function(*arguments), None
+            except BaseException as error:  # Futures give some exceptions, such as StopIteration, a meaning.
+                return None, error
+
+        self._thread = self._site.services.threads.submit(copy_context().run, guarded)
+        value, error = await asyncio.wrap_future(self._thread)
+        if error:
+            raise error
+        return value
+
+    # `ctx.call` and `ctx.acall`
+
+    def _call_blocking(self, capability_id: str, arguments: Mapping[str, Any] | None) -> Any:
+        if running_loop_or_none() is self._loop:
+            raise ToolError("ctx.call would block the event loop here. In an async tool, write `await ctx.acall(...)`.")
+        return asyncio.run_coroutine_threadsafe(self._call_from_tool(capability_id, arguments), self._loop).result()
+
+    async def _call_from_tool(self, capability_id: str, arguments: Mapping[str, Any] | None) -> Any:
+        site, capability = self._site, self._reachable(capability_id)
+        plain, files = plain_arguments(arguments)
+        # The key depends on what is called, so that it is the same when the caller is run again.
+        self._inner_calls.append(signature := f"{capability.capability_id} {json.dumps(plain, sort_keys=True)}")
+        seed = f"{self._context.idempotency_key} {signature} {self._inner_calls.count(signature)}"
+        step_id = f"{site.step.step_id}+{len(self._inner_calls)}"
+
+        async def file_named(name: str) -> File | None:
+            return files.get(name) or await site.file_named(name)
+
+        def report(type: EventType, **data: Any) -> None:
+            site.emit(type, capability.capability_id, step_id, data)
+
+        key = sha256(seed.encode()).hexdigest()[:32]
+        inner = replace(
+            site,
+            step=replace(site.step, capability=capability, arguments=plain, step_id=step_id),
+            context=replace(site.context, idempotency_key=key, answer=None, resumed_with=None),
+            file_named=file_named,
+            caller=self,
+        )
+        report("tool_called", arguments=json.loads(json.dumps(plain)), attempt=1, repeatable=is_repeatable(capability))
+        try:
+            value = await call_directly(inner)
+        except ToolError as error:
+            report("tool_result", text=str(error), is_error=True, files=[], rejected=False)
+            raise
+        report("tool_result", text=_text_for_events(value), is_error=False, files=[], rejected=False)
+        return value
+
+    def _reachable(self, capability_id: str) -> CapabilityDescriptor:
+        """Return the tool that `ctx.call` names, or raise `ToolError` if this tool may not call it."""
+        own, plugin = self._capability.capability_id, plugin_of(self._capability)
+        if self._is_over or any(each._is_over for each in self._callers):
+            raise ToolError(f"The call to {own!r} has timed out or ended, so it can make no further call.")
+        if len(self._callers) >= MAX_NESTED_CALLS:
+            raise ToolError(f"ctx.call is nested more than {MAX_NESTED_CALLS} deep. Do tools call each other?")
+        # A tool that is running while its plugin is replaced goes on with the tools of its own version.
+        current = self._site.marketplace.find(capability_id)
+        sibling = next((each for each in plugin.capabilities if each.capability_id == capability_id), None)
+        capability = sibling if sibling and current else current
+        if capability is None or capability.type is not CapabilityType.MCP_TOOL:
+            raise ToolError(f"There is no public tool {capability_id!r} for {own!r} to call.")
+        if capability.plugin_id not in {plugin.plugin_id, *required_plugin_ids(plugin)}:
+            raise ToolError(
+                f"{own!r} cannot call {capability_id!r}. Add {capability.plugin_id!r} to its plugin's `requires`."
+            )
+        if is_repeatable(self._capability) and not is_repeatable(capability):
+            raise ToolError(f"{own!r} is safe to repeat, so it cannot call {capability_id!r}, which is not.")
+        return capability
+
+
+async def call_directly(site: CallSite) -> Any:
+    """Call a tool through the middleware and return its value, outside any journal. Raises `ToolError`.
+
+    The application's own call passes no gate. A tool's call fails if a gate would hold it.
+    """
+    capability = site.step.capability
+    id, has_run = capability.capability_id, False
+
+    async def execute(step: ToolStep) -> Any:
+        nonlocal has_run
+        async with bound_tool(site, capability, step.arguments) as bound:
+            if site.caller:
+                waits = site.marketplace.gate(capability).waits
+                if waits == "always" or (waits == "sometimes" and await bound.predicate_asks()):
+                    raise ToolError(f"This call of {id!r} needs approval, which ctx.call cannot wait for.")
+                if has_run and not is_repeatable(capability):
+                    raise ToolError("This call has run already, and is neither read_only nor idempotent.")
+            has_run = True
+            return await bound.run()
+
+    value = await apply_middleware(site.services.middleware().on_tool, execute, site.step)
+    if isinstance(value, ChildRuns):
+        raise ToolError(f"{id!r} asks for child runs, which need a model. Give the agent a goal instead.")
+    if isinstance(value, Question) and site.caller:
+        raise ToolError(f"{id!r} asks the user a question, which ctx.call cannot wait for.")
+    return value
+
+
+def plain_arguments(arguments: Mapping[str, Any] | None) -> tuple[Json, dict[str, File]]:
+    """Return arguments as JSON, in which each file is its name, and those files by name. Raises `ToolError`."""
+    if not isinstance(arguments, Mapping | None):
+        raise ToolError(f"The arguments of a call are a dict, not {type(arguments).__name__}.")
+    content = to_content(dict(arguments or {}))
+    files = {file.name: file for file in content.files}
+    if len(files) < len(content.files):
+        raise ToolError("Two different files in these arguments have the same name. Rename one of them.")
+    return json.loads(content.text), files
+
+
+def _text_for_events(value: Any) -> str:
+    try:
+        return result_text(value)
+    except ToolError:  # Tools may pass each other objects that a model could not be shown.
+        return f"<{type(value).__name__}>"
+
+
+async def _collected(items: AsyncIterator[Any]) -> list[Any]:
+    collected: list[Any] = []
+    size = 0
+    async for item in items:
+        collected.append(item)
+        size += len(item) if isinstance(item, str | bytes) else 0
+        if len(collected) > MAX_RESULT_VALUES or size > MAX_RESULT_CHARACTERS:
+            raise ToolError("The tool ran, but its result cannot be used: its generator gave too much.")
+        if len(collected) % 1000 == 0:
+            await asyncio.sleep(0)  # A generator that never awaits would otherwise hold up the loop and its timeout.
+    return collected
+
+
+def _may_hold_iterators(value: Any) -> bool:
+    """Return False for flat data, the usual case, which then needs no thread."""
+    items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else None
+    if items is None:
+        return not isinstance(value, File | Question | ChildRuns)
+    return not all(each is None or isinstance(each, str | int | float | File) for each in items)
 
 
 def unexpected(what: str, error: BaseException) -> ToolError:
+    """Log an error with its traceback, and return the `ToolError` that tells the model of it."""
     logger.error("%s.", what, exc_info=error)
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
     return ToolError(f"{what}: {type(error).__name__}: {error}")

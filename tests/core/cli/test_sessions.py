@@ -127,7 +127,7 @@ def test_an_export_saved_on_windows_imports_after_the_session_is_deleted(stored)
 
 def test_listing_loads_no_plugin_and_goes_on_past_a_damaged_session(stored):
     with RegnexeAgentBuilder().build() as agent:
-        asyncio.run(agent._host.store.append(SessionKey("default", "bob", "bad"), 0, ["{"]))
+        asyncio.run(agent._services.store.append(SessionKey("default", "bob", "bad"), 0, ["{"]))
     Path("regnexe.toml").write_text('load = ["missing.py"]\n[interrupt_on]\n"shop.refund" = true\n')
     listed = regnexe("sessions")
     rows = [line.split() for line in succeeded(listed).splitlines()[1:]]

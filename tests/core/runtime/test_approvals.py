@@ -1,6 +1,7 @@
 """Gates, at any depth, and what a person can say."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -40,6 +41,10 @@ def refund(order):
     return call("bank.refund", order=order)
 
 
+def edit_note(**arguments):
+    return f"\n\n[A person changed the arguments of this call. It ran with {json.dumps(arguments)}.]"
+
+
 class Desk:
     """Each task makes the calls that are given for it, and answers with their results."""
 
@@ -69,7 +74,7 @@ DEPTHS = {
     [
         (lambda a: a.approve(), [7], "refunded 7"),
         (lambda a: a.reject("Too late."), [], "The user rejected this call. Too late."),
-        (lambda a: a.edit({"order": 8}), [8], "refunded 8"),
+        (lambda a: a.edit({"order": 8}), [8], "refunded 8" + edit_note(order=8)),
         (lambda a: a.respond("by hand"), [], "by hand"),
     ],
     ids=["approve", "reject", "edit", "respond"],
@@ -107,7 +112,7 @@ async def test_three_parallel_sub_agents_each_get_their_own_answer_some_now_and_
     assert (result.status, {a.id for a in result.pending}) == ("interrupted", {first.id, second.id})
     assert desk.bank.done == [3]
     result = await desk.session.aresume([second.respond("two"), first.edit({"order": 10}), third.approve()])
-    assert (result.final_text, desk.bank.done) == ("refunded 10, two, refunded 3", [3, 10])
+    assert (result.final_text, desk.bank.done) == (f"refunded 10{edit_note(order=10)}, two, refunded 3", [3, 10])
 
 
 @pytest.mark.parametrize(("amount", "asks"), [(5, False), (500, True), (0, True)], ids=["low", "high", "raises"])
@@ -133,7 +138,7 @@ async def test_the_most_exact_rule_sets_or_lifts_a_gate(rules, gated):
 async def test_a_gated_sub_agent_starts_with_the_edited_task():
     desk = Desk(call("bank.clerk", task="serve"), {"bank.clerk": True}, other=call("bank.note"))
     [approval] = await desk.start()
-    assert (await desk.session.aresume(approval.edit({"task": "other"}))).final_text == "noted"
+    assert (await desk.session.aresume(approval.edit({"task": "other"}))).final_text == "noted" + edit_note(task="other")
 
 
 async def test_changing_an_approvals_arguments_does_not_change_what_runs():
