@@ -41,7 +41,7 @@ def expression(pattern: str, literal: bool, ignore_case: bool) -> regex.Pattern[
     if len(pattern) > MAX_PATTERN or _unrolled_length(source) > MAX_UNROLLED:
         raise ToolError("The pattern is too long, or its repeats are too large. Use a simpler one.")
     if _RECURSION.search(source):
-        raise ToolError("The pattern calls itself or one of its groups, which can fill the memory. Use a simpler one.")
+        raise ToolError("The pattern is recursive, which can fill the memory. Use a simpler one.")
     try:
         return regex.compile(source, regex.IGNORECASE if ignore_case else 0)
     except (regex.error, RecursionError, ValueError, KeyError) as error:

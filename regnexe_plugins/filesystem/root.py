@@ -48,7 +48,7 @@ class Root:
         return entry
 
     def refuse_secrets(self, path: Path) -> None:
-        """Raise `ToolError` for a settings file, which holds users' tokens and the approval rules, or saved sign-ins."""
+        """Raise `ToolError` for a settings file, which holds tokens and approval rules, or for saved sign-ins."""
         name = path.name.lower()
         is_settings = name == _SETTINGS_NAME or path == self._settings_file or _is_same_file(path, self._settings_file)
         is_environment = path.match("/proc/*/environ") or path.match("/proc/*/task/*/environ")
