@@ -13,7 +13,7 @@ from regnexe_core.models.messages import Message, Reasoning, Reply, Text, ToolCa
 from regnexe_core.models.model import Model, ModelRequest
 from regnexe_core.models.vendors import VendorSpec, environment_without_keys
 from regnexe_core.plugins.descriptors import plugin_of
-from regnexe_core.plugins.files import MAX_FILE_BYTES, MAX_FILES
+from regnexe_core.plugins.files import MAX_FILE_BYTES, MAX_FILES, media_type_of
 from regnexe_core.plugins.results import Content, to_content
 from regnexe_core.plugins.tools import ToolSource
 from regnexe_core.runtime.engine import Broadcasting, Engine
@@ -69,6 +69,7 @@ __all__ = [
     "call_on_loop",
     "environment_without_keys",
     "hookimpl",
+    "media_type_of",
     "on_fork",
     "plugin_of",
     "run_despite_exits",

@@ -10,6 +10,7 @@ from regnexe_core.journal.records import Roles
 from regnexe_core.marketplace.protocol import Marketplace, Problem, installed_plugins
 from regnexe_core.marketplace.references import candidates, is_disallowed, is_glob
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor, plugin_of
+from regnexe_core.plugins.requirements import HOST, parse_requirement
 from regnexe_core.runtime.rules import Rules, fixed_start, names_of
 
 
@@ -103,6 +104,20 @@ class UserMarketplace:
                 found += [*filter(None, map(self.find, ids[:1] if is_own else ids))][:1]
         usable = (each for each in found if each.model_invocable and not is_disallowed(agent, each))
         return list({each.capability_id: each for each in usable}.values())
+
+    def references(self, agent: CapabilityDescriptor) -> list[str]:
+        """Return the `allowed_tools` of a skill or a sub-agent, without the entries that give this user nothing."""
+        if not self._is_restricted:
+            return list(agent.allowed_tools)
+        borrowed = self.borrowed(agent)
+        return [entry for entry in agent.allowed_tools if any(_matches(c, candidates(agent, entry)) for c in borrowed)]
+
+    def requirements(self, plugin: PluginDescriptor) -> list[str]:
+        """Return the `requires` of a plugin, without the entries for plugins that are hidden from this user."""
+        if not (self._is_restricted and plugin.requires):
+            return list(plugin.requires)
+        visible = {HOST, *(each.plugin_id for each in self.plugins())}
+        return [entry for entry in plugin.requires if parse_requirement(entry).plugin_id in visible]
 
     def gate(self, capability: CapabilityDescriptor) -> Gate:
         """Return whether a capability's calls wait, and who decides them. Every call and every listing asks this.
