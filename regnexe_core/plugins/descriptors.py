@@ -51,6 +51,8 @@ class PluginDescriptor:
     """Whether the agent constructs it from a `config` model."""
     connects: bool = False
     """Whether its tools are known only once it has connected, as those of an MCP server are."""
+    grants: Mapping[str, Any] | None = None
+    """What an isolated plugin may reach, as JSON values. It is None for a plugin that runs in this process."""
     capabilities: tuple[CapabilityDescriptor, ...] = ()
     """Its public tools, skills and sub-agents."""
     private_tools: Mapping[str, tuple[CapabilityDescriptor, ...]] = field(default_factory=dict, repr=False)
