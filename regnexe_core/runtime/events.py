@@ -24,6 +24,7 @@ from regnexe_core.models.messages import Stop, ToolCall, ToolSpec, Usage
 from regnexe_core.models.model import DeltaType
 from regnexe_core.runtime.approvals import Approval, approval_of
 from regnexe_core.runtime.result import AgentResult, result_of
+from regnexe_core.runtime.structured_output import Output
 
 logger = logging.getLogger("regnexe")
 
@@ -211,7 +212,9 @@ def _run_events(record: records.Record, state: SessionState, key: SessionKey) ->
                 "reflected", run.replies, verdict=verdict, reason=reason, round=len(run.rounds), usage=usage
             )
         case records.RunFinished():
-            yield of_run("run_finished", result=result_of(run, key), files=list(run.files))
+            schema = None if run.parent else run.goal.record.output_schema
+            result = result_of(run, key, None if schema is None else Output(schema))
+            yield of_run("run_finished", result=result, files=list(run.files))
 
 
 def _call_events(record: records.Record, state: SessionState, key: SessionKey) -> Iterator[Event]:
