@@ -9,7 +9,7 @@ __all__ = ["create_app", "lifespan"]
 
 
 def __getattr__(name: str) -> Any:
-    # Every agent imports this package for its hooks, and must not pay for FastAPI.
+    # Every agent imports this package for its hooks, so FastAPI is imported only when one of these names is used.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from regnexe_plugins.server.command import require_extra

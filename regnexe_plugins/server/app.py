@@ -7,14 +7,18 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 
 from regnexe_core import RegnexeAgent, RegnexeError
+from regnexe_core.extend import MAX_FILE_BYTES, MAX_FILES, Tokens
 from regnexe_plugins.server.access import Access, Authenticate, current_user
 from regnexe_plugins.server.bodies import BodyGuard
-from regnexe_plugins.server.errors import handle_errors
-from regnexe_plugins.server.routes import marketplace, openai, pages, sessions
+from regnexe_plugins.server.errors import Failure, handle_errors
+from regnexe_plugins.server.openai import routes as openai
+from regnexe_plugins.server.routes import approvals, console, marketplace, sessions
 from regnexe_plugins.server.runs import Runs
-from regnexe_plugins.server.schemas import Failure
+from regnexe_plugins.server.schemas.responses import Limits
 
-ROUTERS = [marketplace.router, sessions.router, openai.router]
+ROUTERS = [sessions.router, openai.router, approvals.router, marketplace.router, console.router]
+MAX_BODY_BYTES = 4 * 1024 * 1024
+MAX_UPLOAD_BYTES = 64 * 1024 * 1024
 
 
 def create_app(
@@ -24,36 +28,67 @@ def create_app(
     tokens: Mapping[str, str] | None = None,
     authenticate: Authenticate | None = None,
     app_id: str = "default",
-    max_body_bytes: int = 4 * 1024 * 1024,
+    max_body_bytes: int = MAX_BODY_BYTES,
+    max_upload_bytes: int | None = None,
     max_runs: int = 1000,
     drain_seconds: float = 20,
+    show_prompts: bool | None = None,
 ) -> FastAPI:
-    """The HTTP API and the console for `agent`, which stays yours to close.
+    """Return an ASGI app that serves the HTTP API and the console for `agent`. Closing the agent is up to you.
 
-    `tokens` has one for each user id, and `token` is that of the user "default". `authenticate` is asked about
-    requests that carry none of these, and returns a user id or None. To mount the app in another, see `lifespan`.
+    Args:
+        agent: The agent to serve.
+        token: The token of the user "default".
+        tokens: A token for each user id.
+        authenticate: Is given each request that has no known token, and returns a user id or None.
+        app_id: The app whose sessions are served.
+        max_body_bytes: The largest body of a request.
+        max_upload_bytes: The bytes of files that a request may carry on top of that. The default is 64 MiB, or 0 if
+            you change `max_body_bytes`, which then limits the whole body.
+        max_runs: The most runs that may be at work at once.
+        drain_seconds: How long a shutdown waits for runs to end.
+        show_prompts: Whether events show users the system prompts. By default they do if `token` is the only way in.
+
+    Raises:
+        RegnexeError: There is no way to sign in, a token is unusable, or a limit is out of range.
     """
-    tokens = dict(tokens or {})
-    if token is not None and tokens.setdefault("default", token) != token:
-        raise RegnexeError("The user 'default' is given two tokens, one alone and one in the table. Remove one.")
-    if max_body_bytes < 1 or max_runs < 1 or not drain_seconds >= 0:
-        raise RegnexeError("max_body_bytes and max_runs must be at least 1, and drain_seconds at least 0.")
-    # FastAPI's own documentation pages load their scripts from elsewhere.
+    known = Tokens(tokens, token=token)
+    access = Access(known, authenticate)
+    if max_upload_bytes is None:
+        max_upload_bytes = MAX_UPLOAD_BYTES if max_body_bytes == MAX_BODY_BYTES else 0
+    if max_body_bytes < 1 or max_runs < 1 or max_upload_bytes < 0 or not drain_seconds >= 0:
+        raise RegnexeError(
+            "max_body_bytes and max_runs must be at least 1, and max_upload_bytes and drain_seconds at least 0."
+        )
+    # FastAPI's own documentation pages are turned off, because they load scripts from other sites.
     app = FastAPI(title="Regnexe", version=version("regnexe"), docs_url=None, redoc_url=None, lifespan=lifespan)
-    app.state.access = Access(tokens, authenticate)
+    app.state.access = access
     app.state.runs = Runs(agent, app_id, max_runs, drain_seconds)
-    app.state.directories = {}
-    app.add_middleware(BodyGuard, access=app.state.access, max_bytes=max_body_bytes)
+    app.state.sessions = {}
+    room_for_files = max_upload_bytes or max_body_bytes * 3 // 4
+    app.state.limits = Limits(max_body_bytes, room_for_files, MAX_FILE_BYTES, MAX_FILES)
+    has_one_user = set(known.by_user) == {"default"} and authenticate is None
+    app.state.show_prompts = has_one_user if show_prompts is None else show_prompts
+    app.add_middleware(BodyGuard, access=access, max_body_bytes=max_body_bytes, max_upload_bytes=max_upload_bytes)
     handle_errors(app)
-    app.include_router(pages.router)
     for router in ROUTERS:
         app.include_router(router, dependencies=[Depends(current_user)], responses={"4XX": {"model": Failure}})
+    app.include_router(console.open_router)
+    app.get("/healthz")(check_health)
     return app
+
+
+async def check_health() -> dict[str, str]:
+    """Say that the server is up. This needs no token."""
+    return {"status": "ok"}
 
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    """Resumes unfinished runs on entry, and drains on exit. A host that mounts `app` enters this in its own."""
+    """Resume the app's unfinished runs on entry. On exit, give runs time to end, and suspend the rest.
+
+    A mounted app gets no lifespan events, so the application that mounts it must enter this in its own lifespan.
+    """
     runs: Runs = app.state.runs
     await runs.open()
     try:

@@ -1,13 +1,12 @@
 """`regnexe serve`. Every command's help imports this file, so FastAPI is imported only to serve."""
 
-import asyncio
 from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from regnexe_core import RegnexeError
-from regnexe_core.extend import CommandOptions
+from regnexe_core.extend import CommandOptions, run_despite_exits
 
 
 def serve_command(
@@ -21,11 +20,12 @@ def serve_command(
     require_extra()
     from regnexe_plugins.server.serving import serve
 
-    asyncio.run(serve(options, host, port))
+    run_despite_exits(serve(options, host, port))
 
 
 def require_extra() -> None:
-    if not (find_spec("fastapi") and find_spec("uvicorn")):
+    """Raise `RegnexeError`, with the command that installs them, if the packages of the extra are missing."""
+    if missing := [name for name in ("fastapi", "uvicorn", "ag_ui") if not find_spec(name)]:
         raise RegnexeError(
-            "Serving HTTP needs FastAPI and uvicorn. Where Regnexe is installed, run: pip install 'regnexe[server]'"
+            f"Serving HTTP needs {', '.join(missing)}. Where Regnexe is installed, run: pip install 'regnexe[server]'"
         )

@@ -1,4 +1,4 @@
-"""Registers the command. Every agent imports this module, so it imports no more than it must."""
+"""Registers `regnexe serve`. Every agent imports this module, so it imports the command only on request."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,7 @@ from regnexe_core.extend import hookimpl
 
 @hookimpl
 def regnexe_commands() -> dict[str, Callable[..., Any]]:
+    """Return the `serve` command."""
     from regnexe_plugins.server.command import serve_command
 
     return {"serve": serve_command}

@@ -1,128 +1,213 @@
-"""Keeps runs as background tasks, which outlive their connections. A route takes `runs: ServerRuns`."""
+"""Drives runs in background tasks, so that they outlive their connections. A route takes `runs: ServerRuns`."""
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Annotated
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing, suppress
+from typing import Annotated, Any
 from weakref import WeakValueDictionary
 
 from fastapi import Depends, HTTPException, Request
 
-from regnexe_core import AgentResult, Decision, DirectCall, Event, RegnexeAgent, RegnexeError, Session, SessionError
-from regnexe_core.extend import Message
-from regnexe_plugins.server.streams import Streams, first_event
+from regnexe_core import (
+    AgentResult,
+    Decision,
+    DirectCall,
+    RegnexeAgent,
+    RegnexeError,
+    Session,
+    SessionError,
+    StoreError,
+)
+from regnexe_core.extend import UnreadableJournal
+from regnexe_plugins.server.streams import Batches, Feed, Streams, following, is_end
 
 logger = logging.getLogger("regnexe")
-RETRY = {"Retry-After": "1"}
-REPEAT_SECONDS = 1
-"""How long repeated decisions, which record nothing, are given to be refused."""
-
-Operation = Callable[[], Awaitable[AgentResult]]
+RETRY_AFTER = {"Retry-After": "1"}
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.25, 5
+"""The pauses between attempts to carry a run on after the store has failed. Each is twice the last."""
 
 
-@dataclass(frozen=True)
 class Run:
-    """A run that has started. Its events are those of `session` past the position `after`."""
+    """A run that this server drives. Its events are those of `session` past the position `after`."""
 
-    session: Session
-    after: int
-    _task: asyncio.Task[AgentResult]
+    task: asyncio.Task[AgentResult]
+
+    def __init__(self, session: Session, after: int, *, streamed: bool = False) -> None:
+        self.session, self.after = session, after
+        self.accepted = asyncio.get_running_loop().create_future()
+        """Done once the request that started this run is in the journal."""
+        self.feed = Feed(after) if streamed else None
+        """Takes a new goal's events straight to its client, who then need not read them from the store."""
 
     async def result(self) -> AgentResult:
-        """Wait for its end. Cancelling the wait does not cancel the run."""
-        await asyncio.wait([self._task])
-        return self._task.result()
+        """Wait for the run to end. Cancelling the wait does not cancel the run."""
+        await asyncio.wait([self.task])
+        return self.task.result()
+
+    async def start(self, goal: str | DirectCall, options: dict[str, Any]) -> AgentResult:
+        """Work on a new goal. `options` are those of `Session.astream`."""
+        try:
+            async for event in self.session.astream(goal, **options):
+                self.accept()
+                if self.feed:
+                    self.feed.put(event)
+        finally:
+            if self.feed:
+                self.feed.close()
+        return event.data["result"]
+
+    async def resume(self) -> AgentResult:
+        """Carry on the session's latest run."""
+        watcher = asyncio.create_task(self._accept_when_resumed())
+        try:
+            return await self.session.aresume()
+        finally:
+            watcher.cancel()
+
+    async def decide(self, decisions: Sequence[Decision]) -> AgentResult:
+        """Record decisions, and carry the run on."""
+        is_new = await self.session.adecide(decisions)
+        self.accept()
+        stopped = await self.session.aresult() if is_new else None
+        if stopped and stopped.status in ("error", "limit"):
+            return await self.session.aresume()
+        # Given the decisions again, `aresume` waits for a driver that is at work already, where it would refuse.
+        return await self.session.aresume(decisions)
+
+    def accept(self) -> None:
+        """Note that the request is in the journal."""
+        if not self.accepted.done():
+            self.accepted.set_result(None)
+
+    async def _accept_when_resumed(self) -> None:
+        # If the store fails here, it fails for the run too, which reports it.
+        with suppress(SessionError):
+            async with following(self.session, self.after) as events:
+                async for event in events:
+                    if event.type == "run_resumed":
+                        return self.accept()
+
+
+Operation = Callable[[Run], Awaitable[AgentResult]]
 
 
 class Runs:
-    """`start`, `resume` and `decide` return once the journal has it, and raise what refused it, or 429 or 503."""
+    """All the runs of one server.
+
+    `start`, `resume` and `decide` return once the request is in the journal. They raise the error that refused it,
+    429 if there are `max_runs` already, or 503 during a shutdown.
+    """
 
     def __init__(self, agent: RegnexeAgent, app_id: str, max_runs: int, drain_seconds: float) -> None:
         self.agent, self.app_id = agent, app_id
+        self.streams = Streams()
         self._max_runs, self._drain_seconds = max_runs, drain_seconds
         self._tasks: set[asyncio.Task[AgentResult]] = set()
-        self._turns = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
-        self._streams = Streams()
+        self._locks = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
         self._recovery: asyncio.Task[None] | None = None
-        self._draining = False
+        self._draining = asyncio.Event()
 
     def session(self, user_id: str, session_id: str | None = None) -> Session:
-        """One of this user's sessions, or a new one."""
+        """Return a handle on one of this user's sessions, or on a new one if no id is given."""
         return self.agent.create_session(self.app_id, user_id, session_id)
 
-    async def start(self, session: Session, goal: str | DirectCall, history: Sequence[Message] = ()) -> Run:
-        def is_start(event: Event) -> bool:  # And not that of a rival goal from another process.
-            is_ours = isinstance(goal, DirectCall) or event.data.get("task") == goal
-            return event.type == "run_started" and not event.path and is_ours
-
-        return await self._launch(session, lambda: session.ainvoke(goal, history=history), is_start)
+    async def start(self, session: Session, goal: str | DirectCall, *, streamed: bool = False, **options: Any) -> Run:
+        """Start a run. `options` are those of `Session.astream`. Set `streamed` if you will read its `events`."""
+        return await self._launch(session, lambda run: run.start(goal, options), streamed)
 
     async def resume(self, session: Session) -> Run:
-        return await self._launch(session, session.aresume, lambda event: event.type == "run_resumed")
+        """Carry on a run that stopped with an error, at a limit or in a crash."""
+        return await self._launch(session, Run.resume)
 
-    async def decide(self, session: Session, decisions: Sequence[tuple[str, Decision]]) -> Run:
-        """Each decision comes with the id of its approval."""
-        new = {id for id, _ in decisions} & {approval.id for approval in await session.apending()}
-        return await self._launch(
-            session,
-            lambda: session.aresume([decision for _, decision in decisions]),
-            lambda event: event.type == "approval_decided" and event.data["id"] in new,
-            patience=None if new else REPEAT_SECONDS,
-        )
+    async def decide(self, session: Session, decisions: Sequence[Decision]) -> Run:
+        """Record decisions, all or none, and carry the run on."""
+        return await self._launch(session, lambda run: run.decide(decisions))
 
-    def follow(self, session: Session, after: int) -> AsyncGenerator[Event | None]:
-        """The events past `after` until the session rests or the server stops, with None after each long silence."""
-        return self._streams.follow(session, after)
+    async def events(self, run: Run) -> Batches:
+        """Yield a run's events until it ends or its task fails."""
+        if run.feed:
+            async with aclosing(run.feed.batches()) as batches:
+                async for batch in batches:
+                    yield batch
+                    if batch and is_end(batch[-1]):
+                        return
+        # A feed also stops when the store fails. The rest of the run then comes from the journal.
+        after = run.feed.position if run.feed else run.after
+        async with aclosing(self.streams.follow(run.session, after, run.task)) as batches:
+            async for batch in batches:
+                yield batch
 
-    async def _launch(
-        self, session: Session, operation: Operation, is_proof: Callable[[Event], bool], patience: float | None = None
-    ) -> Run:
+    async def _launch(self, session: Session, operate: Operation, streamed: bool = False) -> Run:
         self._check_room()
-        # In turn, so that of two requests for one session neither takes the other's event as its proof.
-        async with self._turns.setdefault((session.user_id, session.session_id), asyncio.Lock()):
-            after = await session.aposition()
+        # Requests for one session take turns, so that none mistakes another's first event for its own.
+        async with self._locks.setdefault((session.user_id, session.session_id), asyncio.Lock()):
+            run = Run(session, await session.aposition(), streamed=streamed)
             self._check_room()
-            task = self._spawn(session, operation)
-            proof = asyncio.create_task(first_event(session, after, is_proof))
-            try:
-                done, _ = await asyncio.wait([task, proof], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                proof.cancel()
-        for each in done:
-            each.result()
-        return Run(session, after, task)
+            self._spawn(run, operate)
+            await asyncio.wait([run.task, run.accepted], return_when=asyncio.FIRST_COMPLETED)
+        if run.task.done():
+            run.task.result()
+        return run
 
     def _check_room(self) -> None:
-        if self._draining:
-            raise HTTPException(503, "The server is shutting down. Try again shortly.", RETRY)
+        if self._draining.is_set():
+            raise HTTPException(503, "The server is shutting down. Try again shortly.", RETRY_AFTER)
         if len(self._tasks) >= self._max_runs:
-            raise HTTPException(429, f"{self._max_runs:,} runs are under way (max_runs). Try again shortly.", RETRY)
+            message = f"{self._max_runs:,} runs are under way (max_runs). Try again shortly."
+            raise HTTPException(429, message, RETRY_AFTER)
 
-    def _spawn(self, session: Session, operation: Operation) -> asyncio.Task[AgentResult]:
-        task = asyncio.create_task(self._drive(session, operation))
-        self._tasks.add(task)
-        task.add_done_callback(self._forget)
-        return task
+    def _spawn(self, run: Run, operate: Operation) -> None:
+        run.task = asyncio.create_task(self._drive(run, operate))
+        self._tasks.add(run.task)
+        run.task.add_done_callback(self._forget)
 
-    async def _drive(self, session: Session, operation: Operation) -> AgentResult:
+    async def _drive(self, run: Run, operate: Operation) -> AgentResult:
         try:
-            return await operation()
+            try:
+                return await operate(run)
+            except StoreError as error:
+                if not run.accepted.done():
+                    raise
+                logger.warning("%r has stopped, and will go on when the store does: %s", run.session, error)
+                return await self._outlast_store_failure(run)
         except Exception as error:
-            if self._draining and isinstance(error, SessionError):
+            if self._draining.is_set() and isinstance(error, SessionError):
                 raise HTTPException(503, "The server is shutting down. The run goes on at its restart.") from None
-            level = logging.INFO if isinstance(error, SessionError) else logging.WARNING
-            logger.log(level, "%r: %r", session, error, exc_info=not isinstance(error, RegnexeError))
+            # A request that is refused, as for a busy session, is the client's mistake, and the client is told.
+            is_refusal = isinstance(error, RegnexeError) and not isinstance(error, StoreError | UnreadableJournal)
+            level = logging.INFO if is_refusal and not run.accepted.done() else logging.WARNING
+            logger.log(level, "%r: %r", run.session, error, exc_info=not isinstance(error, RegnexeError))
             raise
+
+    async def _outlast_store_failure(self, run: Run) -> AgentResult:
+        """Try to resume the run, at growing intervals, until it has a result or the server shuts down."""
+        pause = FIRST_RETRY_SECONDS
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._draining.wait(), pause)
+                raise StoreError("The store had not come back when the server shut down.")
+            pause = min(2 * pause, LONGEST_RETRY_SECONDS)
+            try:
+                # The run's end may have been recorded after all, and a run that ended in an error must stay so.
+                if (result := await run.session.aresult()) and result.status != "interrupted":
+                    return result
+                return await run.session.aresume()
+            except StoreError:
+                continue
+            except SessionError:
+                # Either another process has taken the run over, and its result will come, or the session is gone.
+                with suppress(StoreError):
+                    if not await run.session.aevents():
+                        raise
 
     def _forget(self, task: asyncio.Task[AgentResult]) -> None:
         self._tasks.discard(task)
         if not task.cancelled():
-            task.exception()  # It is logged already, and nobody need be waiting for it.
+            task.exception()  # `_drive` has logged it. Retrieving it keeps asyncio from logging it again.
 
     async def open(self) -> None:
-        """Carry on the runs that were under way when a server last stopped, `max_runs` at a time."""
+        """Resume the runs that were under way when a server last stopped, `max_runs` at a time."""
         active = await self.agent.asessions(self.app_id, None, active=True)
         self._recovery = asyncio.create_task(self._recover([self.session(s.user_id, s.session_id) for s in active]))
 
@@ -130,13 +215,18 @@ class Runs:
         for session in sessions:
             while len(self._tasks) >= self._max_runs:
                 await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
-            self._spawn(session, session.aresume)
+            run = Run(session, 0)
+            run.accept()
+            self._spawn(run, lambda run: run.session.aresume())
 
     async def close(self, hurry: asyncio.Event | None = None) -> None:
-        """Refuse new runs, wait for the others up to `drain_seconds` or `hurry`, end streams and suspend the rest."""
-        if self._draining:
+        """Shut down: refuse new runs, give the others `drain_seconds` to end, then end streams and suspend the rest.
+
+        Setting `hurry` ends the wait early.
+        """
+        if self._draining.is_set():
             return
-        self._draining = True
+        self._draining.set()
         if self._recovery:
             self._recovery.cancel()
         waits = [asyncio.create_task(self._idle()), asyncio.create_task((hurry or asyncio.Event()).wait())]
@@ -145,8 +235,8 @@ class Runs:
         finally:
             for each in waits:
                 each.cancel()
-            await self._streams.close()
-            # Never by cancelling their tasks, which would record that they were cancelled.
+            await self.streams.close()
+            # Cancelling the runs' tasks would record them as cancelled. Suspended runs go on after a restart.
             await self.agent.asuspend()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._idle(), self._drain_seconds)
@@ -157,6 +247,7 @@ class Runs:
 
 
 async def server_runs(request: Request) -> Runs:
+    """Return the app's runs. This is the dependency behind `ServerRuns`."""
     runs: Runs = request.app.state.runs
     return runs
 

@@ -1,8 +1,6 @@
 """The process of `regnexe serve`: its settings, its socket and its signals."""
 
 import asyncio
-import os
-import secrets
 import signal
 import socket
 import sys
@@ -13,8 +11,9 @@ from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from regnexe_core import RegnexeError
-from regnexe_core.extend import CommandOptions
+from regnexe_core.extend import CommandOptions, Tokens
 from regnexe_plugins.server.app import create_app
+from regnexe_plugins.server.connections import protocol_with_timeout
 from regnexe_plugins.server.runs import Runs
 
 BACKLOG = 2048
@@ -24,32 +23,40 @@ LINGER_SECONDS = 2
 
 
 class Settings(BaseModel):
-    """The `[server]` table. What it leaves out has the default of `create_app`."""
+    """The `[server]` table. A setting that is None gets the default of `create_app`."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    request_timeout_seconds: float = Field(10, gt=0, allow_inf_nan=False)
     tokens: dict[str, str] = {}
     app_id: str | None = Field(None, min_length=1)
     max_body_bytes: int | None = None
+    max_upload_bytes: int | None = None
     max_runs: int | None = None
     drain_seconds: float | None = None
+    show_prompts: bool | None = None
 
 
 async def serve(options: CommandOptions, host: str | None, port: int | None) -> None:
+    """Serve the agent that `options` describe, until SIGINT or SIGTERM."""
     settings = _settings(options)
+    tokens = Tokens.from_settings(options.table("server"))
     _allow_more_open_files()
-    token = os.environ.pop("REGNEXE_TOKEN", None)  # Removed, so that no tool's process inherits it.
-    if token is not None and not token.strip():
-        raise RegnexeError("REGNEXE_TOKEN is empty. Set it to a secret, or unset it to have one generated.")
-    generated = secrets.token_urlsafe(32) if token is None and not settings.tokens else None
-    given = settings.model_dump(exclude={"host", "port"}, exclude_none=True)
+    for_app = settings.model_dump(exclude={"host", "port", "request_timeout_seconds", "tokens"}, exclude_none=True)
     with _listen(settings.host if host is None else host, settings.port if port is None else port) as listener:
         async with options.builder().with_store(options.store_url()).build() as agent:
-            await agent.asessions(limit=1)  # A store that cannot be opened is a message here, and a traceback later.
-            app = create_app(agent, token=token or generated, **given)
-            await _Server(app, _url(listener) + (f"#token={generated}" if generated else "")).serve([listener])
+            await agent.asessions(limit=1)  # A store that cannot be opened is reported here, without a traceback.
+            app = create_app(agent, tokens=tokens.by_user, **for_app)
+            url = _url(listener) + (f"#token={tokens.generated}" if tokens.generated else "")
+            await _Server(app, url, settings.request_timeout_seconds).serve([listener])
+            # The loop ignores KeyboardInterrupt, and Ctrl-C must still end a plugin that hangs in its shutdown.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 def _settings(options: CommandOptions) -> Settings:
@@ -62,7 +69,7 @@ def _settings(options: CommandOptions) -> Settings:
 
 
 def _allow_more_open_files() -> None:
-    """A streaming run holds two sockets, and the usual soft limit of 1,024 would end at half of `max_runs`."""
+    """Raise the limit on open files. A streaming run holds two sockets, so the usual 1,024 would allow only 500."""
     if sys.platform != "win32":
         import resource
 
@@ -73,7 +80,7 @@ def _allow_more_open_files() -> None:
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    if not host.strip():  # Often an unset variable, and to a socket it means every interface.
+    if not host.strip():  # This is often an unset variable, and a socket would take it to mean every interface.
         raise RegnexeError("The host is empty. Give an address, such as 127.0.0.1.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -92,8 +99,17 @@ def _url(listener: socket.socket) -> str:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, app: FastAPI, url: str) -> None:
-        config = uvicorn.Config(app, log_level="warning", backlog=BACKLOG, timeout_graceful_shutdown=LINGER_SECONDS)
+    """uvicorn's server, which here announces its address and drains the runs before it shuts down."""
+
+    def __init__(self, app: FastAPI, url: str, request_timeout: float) -> None:
+        config = uvicorn.Config(
+            app,
+            http=protocol_with_timeout(request_timeout),
+            ws="none",
+            log_level="warning",
+            backlog=BACKLOG,
+            timeout_graceful_shutdown=LINGER_SECONDS,
+        )
         super().__init__(config)
         self._runs: Runs = app.state.runs
         self._url = url
@@ -102,10 +118,13 @@ class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         if self.started:
-            print(f"Serving on {self._url}", file=sys.stderr, flush=True)
+            _say(f"Serving on {self._url}")
 
     def handle_exit(self, sig: int | signal.Signals, frame: FrameType | None) -> None:
-        """Unlike uvicorn's, this does not raise the signal again at the end, before the plugins have shut down."""
+        """Begin the shutdown or, at a second signal, hurry it.
+
+        uvicorn's own handler raises the signal again when it has stopped, before the plugins could shut down.
+        """
         if self.should_exit:
             self._loop.call_soon_threadsafe(self._hurry.set)
         self.should_exit = True

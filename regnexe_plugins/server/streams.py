@@ -1,42 +1,103 @@
-"""Follows a session's events for a client, up to the point where the session rests."""
+"""Follows a session's events for a client, and sends them as server-sent events."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
-from typing import cast
+from typing import Any, cast
 
-from regnexe_core import Event, Session
+from fastapi.responses import StreamingResponse
 
+from regnexe_core import Event, Session, SessionError, StoreError
+
+logger = logging.getLogger("regnexe")
 SILENCE_SECONDS = 15
+"""After so long without an event a stream sends `KEEP_ALIVE`, so that proxies do not close it."""
+KEEP_ALIVE = ": keep-alive\n\n"
 FLUSH_SECONDS = 0.5
 """How long streams have, at shutdown, to deliver the end of runs that have just finished."""
-BUFFERED_EVENTS = 256
+RETRY_SECONDS = 1
+"""How long a stream waits before it reads again from a store that has failed."""
+
+Batches = AsyncGenerator[list[Event]]
+"""Events in the groups in which they were ready, so that each group is one write. A long silence is an empty group."""
+
+
+class EventStream(StreamingResponse):
+    """A response of server-sent events, which caches and proxies are told to pass on at once."""
+
+    media_type = "text/event-stream"
+
+    def __init__(self, frames: AsyncIterator[str]) -> None:
+        super().__init__(frames, headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+
+
+class Feed:
+    """Carries events to one client. `position` is that of the last recorded event that was put in."""
+
+    def __init__(self, after: int) -> None:
+        self.position = after
+        self._unsent: list[Event] = []
+        self._ready = asyncio.Event()
+        self._closed = False
+
+    def put(self, event: Event) -> None:
+        """Add an event, unless the client has it already or has left."""
+        if self._closed or (event.position is not None and event.position <= self.position):
+            return
+        self.position = event.position or self.position
+        self._unsent.append(event)
+        self._ready.set()
+
+    def close(self) -> None:
+        """Let `batches` end once it has given what was put in."""
+        self._closed = True
+        self._ready.set()
+
+    async def batches(self) -> Batches:
+        """Yield the events as they come, until the feed is closed."""
+        try:
+            while self._unsent or not self._closed:
+                if not self._unsent:
+                    self._ready.clear()
+                    silence = asyncio.get_running_loop().call_later(SILENCE_SECONDS, self._ready.set)
+                    await self._ready.wait()
+                    silence.cancel()
+                batch, self._unsent = self._unsent, []
+                if batch or not self._closed:
+                    yield batch
+        finally:
+            self._closed = True
 
 
 class Streams:
+    """The streams that clients have open on sessions, so that a shutdown can end them all."""
+
     def __init__(self) -> None:
         self._readers: set[asyncio.Task[None]] = set()
         self._closed = False
 
-    async def follow(self, session: Session, after: int) -> AsyncGenerator[Event | None]:
+    async def follow(self, session: Session, after: int, driver: asyncio.Task[Any] | None = None) -> Batches:
+        """Yield the events past the position `after`, until no run is under way or the task `driver` fails."""
         if self._closed:
             return
-        queue = asyncio.Queue[Event | None](BUFFERED_EVENTS)
-        reader = asyncio.create_task(_read(session, after, queue))
+        feed = Feed(after)
+        reader = asyncio.create_task(_read(session, feed))
         self._readers.add(reader)
         reader.add_done_callback(self._readers.discard)
-        reader.add_done_callback(lambda _: queue.put_nowait(None) if queue.empty() else None)
+        reader.add_done_callback(lambda _: feed.close())
+        if driver:
+            driver.add_done_callback(lambda task: (task.cancelled() or task.exception()) and reader.cancel())
         try:
-            while not (reader.done() and queue.empty()):
-                event = await _next(queue) if queue.empty() else queue.get_nowait()
-                if event or not reader.done():
-                    yield event
+            async for batch in feed.batches():
+                yield batch
             if not reader.cancelled():
                 reader.result()
         finally:
             reader.cancel()
 
     async def close(self) -> None:
+        """End all streams, and refuse new ones."""
         self._closed = True
         if self._readers:
             await asyncio.wait(self._readers, timeout=FLUSH_SECONDS)
@@ -44,43 +105,46 @@ class Streams:
             reader.cancel()
 
 
-async def _next(queue: asyncio.Queue[Event | None]) -> Event | None:
-    try:
-        async with asyncio.timeout(SILENCE_SECONDS):
-            return await queue.get()
-    except TimeoutError:
-        return None
-
-
-async def _read(session: Session, after: int, queue: asyncio.Queue[Event | None]) -> None:
-    latest = await session.aposition()
-    if after >= latest:
-        if await _rests_at(session, latest):
-            return
-        after = latest  # A position from the future would hide the run's end.
-    async with _closing(session.afollow(after)) as events:
-        async for event in events:
-            await queue.put(event)
-            if is_end(event) and (event.position or 0) >= await session.aposition():
-                return
-
-
-async def _rests_at(session: Session, position: int) -> bool:
-    events = await session.aevents()
-    return not events or (is_end(events[-1]) and events[-1].position == position)
-
-
 def is_end(event: Event) -> bool:
+    """Return whether this event ends a goal's run, and not merely a skill's or a sub-agent's."""
     return event.type == "run_finished" and not event.path
 
 
-async def first_event(session: Session, after: int, matches: Callable[[Event], bool]) -> None:
-    """Return when an event past `after` matches."""
-    async with _closing(session.afollow(after)) as events:
+def last_end(events: Sequence[Event]) -> Event | None:
+    """Return the event that ended the latest run, or None if that run is under way."""
+    # A run that waits can be steered, which does not set it going.
+    last = next((each for each in reversed(events) if each.type != "steered"), None)
+    return last if last and is_end(last) else None
+
+
+def following(session: Session, after: int = 0) -> aclosing[AsyncGenerator[Event]]:
+    """Return `session.afollow(after)` as a context manager that closes it."""
+    return aclosing(cast(AsyncGenerator[Event], session.afollow(after)))
+
+
+async def _read(session: Session, feed: Feed) -> None:
+    while True:
+        try:
+            return await _read_until_idle(session, feed)
+        except StoreError:
+            await asyncio.sleep(RETRY_SECONDS)
+        except SessionError as error:
+            # The response has begun, so no error can be sent. The client reconnects, and then gets a status.
+            return logger.warning("A stream of %r ended early: %s", session, error)
+
+
+async def _read_until_idle(session: Session, feed: Feed) -> None:
+    known = 0  # The position of the latest event that is known to exist.
+    # Reading from the start shows that a run has ended even if the client has that event already.
+    async with following(session) as events:
         async for event in events:
-            if matches(event):
-                return
-
-
-def _closing(events: AsyncIterator[Event]) -> aclosing[AsyncGenerator[Event]]:
-    return aclosing(cast(AsyncGenerator[Event], events))
+            feed.put(event)
+            if is_end(event) and (position := event.position or 0) >= known:
+                if await session.aposition() <= position:
+                    return
+                recorded = await session.aevents()
+                if not recorded or last_end(recorded):
+                    for each in recorded:
+                        feed.put(each)
+                    return
+                known = recorded[-1].position or 0

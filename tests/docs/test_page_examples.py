@@ -161,6 +161,6 @@ def test_the_examples_of_a_page_run(page, scripted_model, tmp_path, monkeypatch,
 
 
 NOT_YET_RUNNABLE = {
-    *("deployment", "local-model", "mcp-client", "models", "openai-api", "plugins", "search", "server", "sessions"),
+    *("deployment", "local-model", "mcp-client", "models", "plugins", "search", "sessions"),
     *("stores", "temporal", "tutorial"),
 }

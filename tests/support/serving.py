@@ -1,4 +1,4 @@
-"""A real `regnexe serve` process on a free loopback port.
+"""Real servers on free loopback ports: `Served` is a `regnexe serve` process, and `hosted` runs an app in a thread.
 
 with ModelServer([say("Hello.")]) as model, Served(tmp_path, "-p", "shop.py", env=model.env) as server:
     started = server.client.post("/api/sessions/s1/runs", json={"goal": "Hi"}).json()
@@ -10,12 +10,17 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
+import threading
 import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
+import uvicorn
 
+from regnexe_plugins.server import create_app
 from tests.support.command_line import CHECKOUT, COMMAND
 
 TOKEN = "test-token"
@@ -23,7 +28,7 @@ SHOP = ["-p", str(CHECKOUT / "tests/support/served_shop.py")]
 
 
 class Served:
-    """`folder` is its working directory, where a regnexe.toml may be, and holds its store and its log.
+    """A `regnexe serve` process. `folder` is its working directory, and holds its regnexe.toml, store and log.
 
     With `token=None` REGNEXE_TOKEN is not set, and `self.token` becomes the generated one, if there is one.
     """
@@ -66,11 +71,10 @@ class Served:
         return re.search(r"Serving on (http://127\.0\.0\.1:(\d+))/(?:#token=(\S+))?\n", self.log)
 
     def client_for(self, token):
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        return httpx.Client(base_url=self.url, headers=headers, timeout=30, trust_env=False, verify=False)
+        return _client(self.url, token)
 
     def stop(self, how=signal.SIGTERM):
-        """Returns the exit status."""
+        """Send a signal, and return the exit status."""
         self.process.send_signal(how)
         try:
             return self.process.wait(60)
@@ -83,9 +87,38 @@ class Served:
         self.start()
 
     def events(self, session_id, after=0):
-        """The events of a session's stream, up to its end."""
+        """Return the events of a session's stream, up to its end."""
         with self.client.stream("GET", f"/api/sessions/{session_id}/events", params={"after": after}) as response:
             return list(events_in(response.raise_for_status()))
+
+
+@contextmanager
+def hosted(builder, users=("ann", "bob"), **settings):
+    """Serve the builder's agent from a thread, and give a client for each user. A user's token is the user's id."""
+    with builder.build() as agent, socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as clients:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        app = create_app(agent, tokens={each: each for each in users}, drain_seconds=1, **settings)
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", loop="asyncio", ws="none"))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            until(lambda: server.started)
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            yield {each: clients.enter_context(_client(url, each)) for each in users}
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def _client(url, token):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return httpx.Client(base_url=url, headers=headers, timeout=30, trust_env=False, verify=False)
+
+
+def run(client, session_id, goal="Go", **body):
+    """Run a goal until it stops, and return the result."""
+    response = client.post(f"/api/sessions/{session_id}/runs", json={"goal": goal, "wait": True, **body})
+    return response.raise_for_status().json()
 
 
 def events_in(response):
@@ -93,7 +126,7 @@ def events_in(response):
 
 
 def until(condition, seconds=30):
-    """The first true value of `condition()`."""
+    """Return the first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "The condition never came true."
@@ -108,7 +141,7 @@ def start_waiting(client, session_id):
 
 
 def ask_refund(client, session_id, order):
-    """The approval for which the run then waits."""
+    """Ask for a refund, and return the approval for which the run then waits."""
     body = {"capability_id": "shop.refund", "arguments": {"order": order}, "wait": True}
     (approval,) = client.post(f"/api/sessions/{session_id}/runs", json=body).json()["pending"]
     return approval

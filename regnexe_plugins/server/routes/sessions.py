@@ -1,125 +1,157 @@
-"""Sessions, their runs, their events and their approvals."""
+"""Routes for sessions, their runs, their events and their files."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Header, HTTPException, Path, Query
-from fastapi.responses import StreamingResponse
+from fastapi import APIRouter, Depends, Header, HTTPException, Path, Query, Request, Response
 
-from regnexe_core import Event, Session
-from regnexe_plugins.server import schemas
+from regnexe_core import Event, Session, SessionError, StoreError
 from regnexe_plugins.server.access import User
-from regnexe_plugins.server.routes.marketplace import Limit, public_capability
+from regnexe_plugins.server.encoding import Json, json_text
+from regnexe_plugins.server.files import download
+from regnexe_plugins.server.routes.marketplace import public_capability, user_marketplace
 from regnexe_plugins.server.runs import Run, ServerRuns
-from regnexe_plugins.server.session_index import UserDirectory, detail_of
-from regnexe_plugins.server.wire import Json, json_text
+from regnexe_plugins.server.schemas import requests, responses
+from regnexe_plugins.server.schemas.events import EVENT_STREAM, SessionDetail
+from regnexe_plugins.server.sessions import Sessions, UserSessions
+from regnexe_plugins.server.streams import KEEP_ALIVE, Batches, EventStream
 
 router = APIRouter(prefix="/api", tags=["sessions"])
-PathId = Annotated[schemas.SessionId, Path()]
-WAITED: dict[int | str, dict[str, Any]] = {200: {"model": schemas.Result, "description": "The result, with `wait`"}}
+PathId = Annotated[requests.SessionId, Path()]
+STARTS_A_RUN: dict[str, Any] = {
+    "status_code": 202,
+    "response_model": responses.Started,
+    "responses": {200: {"model": responses.Result, "description": "The result, with `wait`"}},
+}
+"""The options of every route that answers with `run_response`."""
 
 
-class EventStream(StreamingResponse):
-    media_type = "text/event-stream"
-
-
-async def own_session(directory: UserDirectory, session_id: PathId) -> Session:
-    return await directory.find(session_id)
+async def own_session(sessions: UserSessions, session_id: PathId) -> Session:
+    """Return the user's session that the URL names, or raise 404. This is the dependency behind `OwnSession`."""
+    session, _ = await sessions.find(session_id)
+    return session
 
 
 OwnSession = Annotated[Session, Depends(own_session)]
 
 
-@router.get("/me", response_model=schemas.Me)
+async def run_response(sessions: Sessions, run: Run, wait: bool) -> Json:
+    """Return 202 and where the run's events begin or, with `wait`, the run's result."""
+    if wait:
+        return Json(await sessions.shown_result(await run.result()))
+    return Json(responses.Started(run.session.session_id, run.after), 202)
+
+
+@router.get("/me", response_model=responses.Me)
 async def read_user(user_id: User) -> Json:
-    return Json(schemas.Me(user_id))
+    """Say who is signed in."""
+    return Json(responses.Me(user_id))
 
 
-@router.post("/sessions", status_code=201, response_model=schemas.Created)
-async def create_session(directory: UserDirectory, body: schemas.NewSession | None = None) -> Json:
-    return Json(schemas.Created(directory.create(body.session_id if body else None).session_id), 201)
+@router.get("/limits", response_model=responses.Limits)
+async def read_limits(request: Request) -> Json:
+    """Say how much a request may carry, so that a client can check files before it sends them."""
+    return Json(request.app.state.limits)
 
 
-@router.get("/sessions", response_model=list[schemas.SessionSummary])
-async def list_sessions(directory: UserDirectory, limit: Limit = 100) -> Json:
-    """The user's sessions, latest first."""
-    return Json(await directory.summaries(limit))
+@router.post("/sessions", status_code=201, response_model=responses.Created)
+async def create_session(sessions: UserSessions, body: requests.NewSession | None = None) -> Json:
+    """Create an empty session. It is stored from its first run on."""
+    return Json(responses.Created(sessions.create(body.session_id if body else None).session_id), 201)
 
 
-@router.get("/sessions/{session_id}", response_model=schemas.SessionDetail)
-async def read_session(session: OwnSession) -> Json:
-    return Json(await detail_of(session))
+@router.get("/sessions", response_model=list[responses.SessionSummary])
+async def list_sessions(
+    sessions: UserSessions, limit: requests.Limit = 100, query: Annotated[str, Query(max_length=1000)] = ""
+) -> Json:
+    """List the user's sessions, latest first. With a `query`, only those whose titles hold all its words."""
+    return Json(await sessions.summaries(limit, query))
+
+
+@router.get("/sessions/{session_id}", response_model=SessionDetail)
+async def read_session(sessions: UserSessions, session: OwnSession) -> Json:
+    """Give a session's status, its latest result, what waits in it, and all its recorded events."""
+    return Json(await sessions.detail(session))
+
+
+@router.patch("/sessions/{session_id}", status_code=204)
+async def rename_session(session: OwnSession, body: requests.Renaming) -> None:
+    """Change the title under which a session is listed."""
+    await session.arename(body.title)
 
 
 @router.delete("/sessions/{session_id}", status_code=204)
-async def delete_session(directory: UserDirectory, session: OwnSession) -> None:
-    """409 while it is running."""
-    await directory.delete(session)
+async def delete_session(sessions: UserSessions, session: OwnSession) -> None:
+    """Delete a session. The answer is 409 while it runs."""
+    await sessions.delete(session)
 
 
-@router.post("/sessions/{session_id}/runs", status_code=202, response_model=schemas.Started, responses=WAITED)
-async def start_run(runs: ServerRuns, user_id: User, session_id: PathId, body: schemas.NewRun) -> Json:
-    """The run goes on without this connection. It creates the session, if the user has none of this id."""
+@router.post("/sessions/{session_id}/runs", **STARTS_A_RUN)
+async def start_run(
+    runs: ServerRuns, sessions: UserSessions, user_id: User, session_id: PathId, body: requests.NewRun
+) -> Json:
+    """Start a run, which goes on without this connection. This creates the session if the user has none of this id."""
     if body.capability_id is not None:
-        await runs.agent.aconnect()
-        public_capability(runs.agent.marketplace, body.capability_id)
-    return await _answer(await runs.start(runs.session(user_id, session_id), body.aim()), body.wait)
+        public_capability(await user_marketplace(runs, user_id), body.capability_id)
+    session = runs.session(user_id, session_id)
+    run = await runs.start(session, body.goal_or_call(), files=body.decoded_files(), output_type=body.output_schema)
+    return await run_response(sessions, run, body.wait)
 
 
-@router.get("/sessions/{session_id}/events", response_class=EventStream, status_code=200)
+@router.get("/sessions/{session_id}/events", response_class=EventStream, status_code=200, responses=EVENT_STREAM)
 async def follow_events(
     runs: ServerRuns,
-    session: OwnSession,
+    sessions: UserSessions,
+    session_id: PathId,
     after: Annotated[int, Query(ge=0)] = 0,
     last_event_id: Annotated[int, Header(ge=0)] = 0,
-) -> EventStream:
-    """Server-sent events past a position, until the session rests. The `id` of a recorded one is its position."""
-    # A browser reconnects to the same URL, with the header added.
-    events = runs.follow(session, last_event_id or after)
-    return EventStream(_frames(events), headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+) -> Response:
+    """Stream the events past a position, until no run is under way. A recorded event has its position as `id`."""
+    session, latest = await sessions.find(session_id)
+    if not latest:
+        return Response(media_type=EventStream.media_type)
+    # A browser reconnects to the same URL and adds the header, so the header wins.
+    return EventStream(_frames(sessions, runs.streams.follow(session, min(last_event_id or after, latest))))
 
 
-@router.post("/sessions/{session_id}/resume", status_code=202, response_model=schemas.Started)
-async def resume_run(runs: ServerRuns, session: OwnSession, body: schemas.Resumption | None = None) -> Json:
-    """Carry on after an error, a limit or a crash."""
-    return await _answer(await runs.resume(session), wait=bool(body and body.wait))
+@router.post("/sessions/{session_id}/resume", **STARTS_A_RUN)
+async def resume_run(
+    runs: ServerRuns, sessions: UserSessions, session: OwnSession, body: requests.Waitable | None = None
+) -> Json:
+    """Carry a run on after an error, a limit or a crash."""
+    return await run_response(sessions, await runs.resume(session), wait=bool(body and body.wait))
 
 
-@router.post("/sessions/{session_id}/cancel", response_model=schemas.Cancelled)
+@router.post("/sessions/{session_id}/steer", status_code=204)
+async def steer_run(session: OwnSession, body: requests.Steering) -> None:
+    """Give an unfinished run a further instruction, which its next model request will hold."""
+    await session.asteer(body.text, files=body.decoded_files())
+
+
+@router.post("/sessions/{session_id}/cancel", response_model=responses.Cancelled)
 async def cancel_run(session: OwnSession) -> Json:
-    return Json(schemas.Cancelled(await session.acancel()))
+    """End the run, and drop the approvals that it waits for."""
+    return Json(responses.Cancelled(await session.acancel()))
 
 
-@router.get("/approvals", response_model=list[schemas.SessionApproval])
-async def list_approvals(directory: UserDirectory) -> Json:
-    """The calls that wait for this user, in all their sessions."""
-    return Json(await directory.approvals())
+@router.get("/sessions/{session_id}/files/{digest}", response_class=Response)
+async def download_file(session: OwnSession, digest: Annotated[str, Path(max_length=64)]) -> Response:
+    """Download a file of this session by the `digest` that an event or a result gives."""
+    try:
+        return download(await session.afile(digest))
+    except StoreError:
+        raise
+    except SessionError:
+        raise HTTPException(404, f"This session has no file {digest!r}.") from None
 
 
-@router.post("/sessions/{session_id}/decisions", status_code=202, response_model=schemas.Started, responses=WAITED)
-async def decide_approvals(runs: ServerRuns, session: OwnSession, body: schemas.Decisions) -> Json:
-    """All are recorded or none. Repeating a decision is harmless, and contradicting one is 409."""
-    asked = [event.data["approval"] for event in await session.aevents() if event.type == "approval_requested"]
-    approvals = {approval.id: approval for approval in asked}
-    for each in body.decisions:
-        if each.id not in approvals:
-            raise HTTPException(404, f"This session has no approval {each.id!r:.80}.")
-    decisions = [(each.id, each.on(approvals[each.id])) for each in body.decisions]
-    return await _answer(await runs.decide(session, decisions), body.wait)
+async def _frames(sessions: Sessions, batches: Batches) -> AsyncIterator[str]:
+    async with aclosing(batches):
+        async for batch in batches:
+            yield "".join([_frame(await sessions.shown_event(each)) for each in batch]) or KEEP_ALIVE
 
 
-async def _answer(run: Run, wait: bool) -> Json:
-    if wait:
-        return Json(schemas.Result.of(await run.result()))
-    return Json(schemas.Started(run.session.session_id, run.after), 202)
-
-
-async def _frames(events: AsyncGenerator[Event | None]) -> AsyncIterator[str]:
-    async with aclosing(events):
-        async for event in events:
-            if event is None:
-                yield ": keep-alive\n\n"
-            else:
-                id_line = "" if event.position is None else f"id: {event.position}\n"
-                yield f"{id_line}data: {json_text(event)}\n\n"
+def _frame(event: Event) -> str:
+    id_line = "" if event.position is None else f"id: {event.position}\n"
+    return f"{id_line}data: {json_text(event)}\n\n"

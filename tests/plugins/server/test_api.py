@@ -1,11 +1,13 @@
 from concurrent.futures import ThreadPoolExecutor
+from typing import get_args
 
 import jsonschema_rs
 import pytest
 
+from regnexe_core.extend import EventData, EventType
 from tests.support.command_line import WEATHER
 from tests.support.model_server import ModelServer, call, call_raw, fail, say
-from tests.support.serving import SHOP, Served, ask_refund, events_in, start_waiting
+from tests.support.serving import SHOP, Served, ask_refund, events_in, run, start_waiting
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +44,12 @@ def test_capabilities_are_listed_searched_and_paged(client):
     assert client.get("/api/capabilities?limit=-1").status_code == 422
 
 
+def test_search_matches_the_start_of_a_word_and_finds_a_sub_agent_by_its_own_tool(client):
+    assert ids(client.get("/api/capabilities?query=REFU"))[0] == "shop.refund"
+    assert ids(client.get("/api/capabilities?query=estimate_trip"))[0] == "weather.expense_estimator"
+    assert ids(client.get("/api/capabilities?id=shop.refund&id=missing")) == ["shop.refund"]
+
+
 def test_a_plugin_shows_what_it_borrows_and_owns_but_no_prompt_or_path(client):
     response = client.get("/api/plugins/weather")
     members = {each["capability_id"]: each for each in response.json()["capabilities"]}
@@ -62,6 +70,26 @@ def test_a_session_is_created_listed_read_and_deleted(client, model):
     assert (latest["session_id"], latest["title"], latest["status"]) == (session_id, "First", "error")
     assert client.delete(url).status_code == 204
     assert client.get(url).status_code == 404
+
+
+def test_a_session_is_renamed_and_found_by_the_words_of_its_title(server, client, model):
+    def found(query):
+        return [each["session_id"] for each in client.get("/api/sessions", params={"query": query}).json()]
+
+    model.script += [say("Done.")]
+    run(client, "trip", "Plan a trip to Oslo")
+    assert found("oslo TRIP") == ["trip"]
+    assert client.patch("/api/sessions/trip", json={"title": " "}).status_code == 422
+    assert client.patch("/api/sessions/trip", json={"title": "Große Reise"}).status_code == 204
+    assert (found("oslo"), found("GROSSE")) == ([], ["trip"])
+    detail = client.get("/api/sessions/trip").json()
+    assert (detail["title"], detail["status"]) == ("Große Reise", "completed")
+    assert server.events("trip") == detail["events"]
+    assert server.events("trip", detail["events"][-1]["position"]) == []
+
+
+def test_the_stream_of_a_session_without_a_run_ends_at_once(server, client):
+    assert server.events(client.post("/api/sessions").json()["session_id"]) == []
 
 
 def test_a_run_outlives_its_connection_and_a_reconnection_loses_nothing(server, client):
@@ -163,12 +191,25 @@ def test_a_session_id_that_no_url_could_name_is_refused(client, session_id):
     assert client.post("/api/sessions", json={"session_id": session_id}).status_code == 422
 
 
-def test_responses_fit_the_openapi_document(client):
+def test_responses_fit_the_openapi_document(client, model):
     document = client.get("/openapi.json").json()
+    model.script += [call("shop.refund", order=1), say("No refund.")]
+    decide(client, "typed", run(client, "typed")["pending"][0], "reject")
     ask_refund(client, "typed", 1)
-    lists = ["/api/me", "/api/capabilities", "/api/plugins", "/api/sessions", "/api/approvals"]
-    for path in [*lists, "/api/sessions/{session_id}"]:
+    lists = ["me", "limits", "capabilities", "plugins", "sessions", "approvals", "audit", "usage"]
+    for path in [*(f"/api/{each}" for each in lists), "/api/sessions/{session_id}"]:
         schema = document["paths"][path]["get"]["responses"]["200"]["content"]["application/json"]["schema"]
         body = client.get(path.format(session_id="typed")).json()
-        assert jsonschema_rs.is_valid(schema | {"components": document["components"]}, body), path
+        assert body, path
+        jsonschema_rs.validate(schema | {"components": document["components"]}, body)
     assert client.get("/docs").status_code == client.get("/redoc").status_code == 404
+
+
+def test_the_openapi_document_gives_the_data_of_each_type_of_event(client):
+    document = client.get("/openapi.json").json()
+    schemas = document["components"]["schemas"]
+    stream = document["paths"]["/api/sessions/{session_id}/events"]["get"]["responses"]["200"]["content"]
+    assert set(stream["text/event-stream"]["schema"]["discriminator"]["mapping"]) == set(get_args(EventType))
+    data = [schemas[f"{each.title().replace('_', '')}Data"] for each in get_args(EventType)]
+    assert {key for each in data for key in each["properties"]} == set(EventData.__annotations__)
+    assert schemas["ToolResultData"]["properties"]["is_error"]["type"] == "boolean"

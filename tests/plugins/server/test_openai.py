@@ -1,52 +1,33 @@
 import asyncio
-import socket
-import threading
+import json
+from base64 import b64encode
 from contextlib import contextmanager
 
-import httpx
 import openai
 import pytest
-import uvicorn
 
-from regnexe_core import ModelError, RegnexeAgentBuilder, agent_subagent, agent_tool, plugin
+from regnexe_core import File, ModelError, RegnexeAgentBuilder
 from regnexe_core.extend import Reply, Text, Usage
 from regnexe_core.testing import ScriptedModel, call
-from regnexe_plugins.server import create_app, streams
-from tests.support.serving import until
+from regnexe_plugins.server import streams
+from tests.support.served_office import CHART, Office
+from tests.support.serving import hosted, until
 
 both_ways = pytest.mark.parametrize("stream", [False, True])
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
-@plugin(id="shop", description="A shop.")
-class Shop:
-    def __init__(self):
-        self.refunds, self.open = [], threading.Event()
-
-    @agent_tool("Refund an order.", requires_approval=True)
-    def refund(self, order: int) -> str:
-        self.refunds.append(order)
-        return "refunded"
-
-    @agent_tool("Wait until the shop opens.", read_only=True)
-    def queue(self) -> str:
-        return str(self.open.wait(20))
-
-    @agent_subagent(id="clerk", description="Knows the stock.")
-    class Clerk: ...
-
-
 class Chat:
-    def __init__(self, url, model, shop):
-        self.url, self.model, self.shop = url, model, shop
-        self.api = httpx.Client(base_url=url, headers={"Authorization": "Bearer a"}, trust_env=False, verify=False)
-        self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="a", http_client=self.api, timeout=20)
+    def __init__(self, clients, model, office):
+        self.api, self.bob, self.model, self.office = clients["ann"], clients["bob"], model, office
+        self.url = str(self.api.base_url)
+        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="ann", http_client=self.api, timeout=20)
 
-    def create(self, messages=HELLO, **options):
-        return self.client.chat.completions.create(model="any/name", messages=messages, **options)
+    def create(self, messages=HELLO, model="any/name", **options):
+        return self.client.chat.completions.create(model=model, messages=messages, **options)
 
     def ask(self, stream, messages=HELLO, **options):
-        """The reply's text, finish reason and session."""
+        """Return the reply's text, finish reason and session."""
         if not stream:
             reply = self.create(messages, **options)
             return reply.choices[0].message.content, reply.choices[0].finish_reason, reply.id.partition("-")[2]
@@ -57,32 +38,30 @@ class Chat:
 
 @contextmanager
 def serving(**settings):
-    model, shop = ScriptedModel(), Shop()
-    builder = RegnexeAgentBuilder().with_model(model).with_plugin(shop).with_system_prompt("You sell hats.")
-    with builder.build() as agent, socket.create_server(("127.0.0.1", 0)) as listener:
-        app = create_app(agent, tokens={"ann": "a", "bob": "b"}, drain_seconds=1, **settings)
-        server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
+    model, office = ScriptedModel(), Office()
+    builder = RegnexeAgentBuilder().with_model(model).with_plugin(office).with_system_prompt("You sell hats.")
+    with hosted(builder, **settings) as clients:
         try:
-            until(lambda: server.started)
-            chat = Chat(f"http://127.0.0.1:{listener.getsockname()[1]}", model, shop)
-            with chat.client:
-                yield chat
+            yield Chat(clients, model, office)
         finally:
-            shop.open.set()
-            server.should_exit = True
-            thread.join()
+            office.open.set()
 
 
-@pytest.fixture
-def chat():
+@pytest.fixture(scope="module")
+def shared_chat():
     with serving() as chat:
         yield chat
 
 
-def test_one_model_is_listed_and_any_name_is_found(chat):
-    assert [each.id for each in chat.client.models.list()] == ["regnexe"]
+@pytest.fixture
+def chat(shared_chat):
+    shared_chat.model.requests.clear()
+    shared_chat.office.refunds.clear()
+    return shared_chat
+
+
+def test_the_models_are_listed_and_any_name_is_found(chat):
+    assert [each.id for each in chat.client.models.list()] == ["regnexe", "regnexe-no-tools"]
     assert chat.client.models.retrieve("any/name").id == "any/name"
     with pytest.raises(openai.AuthenticationError, match="valid token"):
         chat.client.with_options(api_key="wrong").models.list()
@@ -90,7 +69,7 @@ def test_one_model_is_listed_and_any_name_is_found(chat):
 
 @both_ways
 def test_reply_has_all_the_root_says_and_nothing_of_nested_runs(chat, stream):
-    chat.model.play([["Let me ask.", call("shop.clerk", task="Hats?")], "Backroom talk.", "We have 三 hats."])
+    chat.model.play([["Let me ask.", call("office.clerk", task="Hats?")], "Backroom talk.", "We have 三 hats."])
     assert chat.ask(stream)[:2] == ("Let me ask.\n\nWe have 三 hats.", "stop")
     assert chat.model.requests[-1].messages[-1].text == "Backroom talk."
 
@@ -121,16 +100,17 @@ def test_user_and_tools_of_the_request_are_ignored(chat):
     *_, session = chat.ask(False, user="bob", tools=[{"type": "function", "function": {"name": "theirs"}}])
     assert "theirs" not in [tool.name for tool in chat.model.requests[0].tools]
     assert chat.api.get(f"/api/sessions/{session}").json()["status"] == "completed"
-    assert chat.api.get("/api/sessions", headers={"Authorization": "Bearer b"}).json() == []
+    assert chat.bob.get("/api/sessions").json() == []
 
 
 def test_what_an_agent_cannot_do_is_refused_before_any_run(chat):
-    image = {"type": "image_url", "image_url": {"url": "data:,"}}
+    image = {"type": "image_url", "image_url": {"url": "http://127.0.0.1:9/cat.png"}}
     for options, words in [
         ({"n": 2}, "one answer"),
         ({"tool_choice": "required"}, "own tools"),
-        ({"response_format": {"type": "json_object"}}, "free text"),
-        ({"messages": [{"role": "user", "content": [image]}]}, "image_url"),
+        ({"response_format": {"type": "json_schema"}}, "json_schema.schema"),
+        ({"messages": [{"role": "user", "content": [image]}]}, "fetches none"),
+        ({"messages": [{"role": "user", "content": [{"type": "file", "file": {"file_id": "f"}}]}]}, "file_data"),
         ({"messages": [{"role": "tool", "content": "1", "tool_call_id": "1"}, *HELLO]}, "tool's result"),
         ({"messages": [*HELLO, {"role": "assistant", "content": "Hi"}]}, "End with a user message"),
         ({"messages": [{"role": "user", "content": " "}]}, "has text"),
@@ -142,14 +122,14 @@ def test_what_an_agent_cannot_do_is_refused_before_any_run(chat):
 
 @both_ways
 def test_waiting_run_says_what_to_decide_and_where(chat, stream):
-    chat.model.play([call("shop.refund", order=7), "Done."])
+    chat.model.play([call("office.refund", order=7), "Done."])
     text, _, session = chat.ask(stream)
     (approval,) = chat.api.get("/api/approvals").json()
     where = f"{chat.url}/api/sessions/{session}/decisions"
-    assert all(each in text for each in ["shop.refund", '{"order": 7}', f"`{approval['id']}`", where])
-    assert chat.shop.refunds == []
+    assert all(each in text for each in ["office.refund", '{"order": 7}', f"`{approval['id']}`", where])
+    assert chat.office.refunds == []
     decided = chat.api.post(where, json={"decisions": [{"id": approval["id"], "verdict": "approve"}], "wait": True})
-    assert (decided.json()["final_text"], chat.shop.refunds) == ("Done.", [7])
+    assert (decided.json()["final_text"], chat.office.refunds) == ("Done.", [7])
 
 
 def test_text_voided_by_a_retry_is_dropped_or_marked(chat):
@@ -184,12 +164,73 @@ def test_answer_that_was_cut_off_is_kept_and_ends_with_length(chat, stream):
 def test_slow_run_is_kept_alive_counts_against_the_limit_and_outlives_its_client(monkeypatch):
     monkeypatch.setattr(streams, "SILENCE_SECONDS", 0.05)
     with serving(max_runs=1) as chat:
-        chat.model.play([call("shop.queue"), "Open."])
+        chat.model.play([call("office.queue"), "Open."])
         with chat.api.stream("POST", "/v1/chat/completions", json={"messages": HELLO, "stream": True}) as response:
             assert ": keep-alive" in response.iter_lines()
         chat.client = chat.client.with_options(max_retries=0)
         for stream in (False, True):
             with pytest.raises(openai.RateLimitError, match="max_runs"):
                 chat.ask(stream)
-        chat.shop.open.set()
+        chat.office.open.set()
         until(lambda: [each["status"] for each in chat.api.get("/api/sessions").json()] == ["completed"])
+
+
+@pytest.mark.parametrize("options", [{"tool_choice": "none"}, {"model": "regnexe-no-tools"}], ids=str)
+def test_a_task_such_as_a_title_is_offered_no_tool_and_can_call_none(chat, options):
+    chat.model.play([call("office.chart"), "Hats"])
+    text, _, session = chat.ask(False, **options)
+    assert text == "Hats"
+    assert [list(each.tools) for each in chat.model.requests] == [[], []]
+    assert chat.api.get(f"/api/sessions/{session}").json()["result"]["files"] == []
+
+
+@both_ways
+def test_a_filtered_reply_is_reported_as_one(chat, stream):
+    chat.model.play(lambda _: Reply((), "refusal"))
+    text, finish_reason, _ = chat.ask(stream)
+    assert (finish_reason, text[:16]) == ("content_filter", "[The run stopped")
+
+
+@both_ways
+def test_an_empty_reply_is_an_error_and_not_an_empty_answer(chat, stream):
+    chat.model.play(lambda _: Reply((), "end"))
+    with pytest.raises(openai.APIError, match="The run failed"):
+        chat.ask(stream)
+
+
+def test_images_and_documents_reach_the_model_from_the_goal_and_from_the_history(chat):
+    chat.model.play(["A cat and a bill."])
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{b64encode(b'cat').decode()}"}}
+    bill = {"type": "file", "file": {"filename": "../bill.pdf", "file_data": b64encode(b"%PDF").decode()}}
+    turns = [("user", [{"type": "text", "text": "Look."}, image]), ("assistant", "Yes?"), ("user", [bill])]
+    chat.ask(False, [{"role": role, "content": content} for role, content in turns])
+    files = [part for message in chat.model.requests[0].messages for part in message.parts if isinstance(part, File)]
+    assert files == [File(b"cat", "image/png"), File(b"%PDF", "application/pdf", "bill.pdf")]
+
+
+@both_ways
+def test_a_tools_file_is_linked_and_only_its_user_can_download_it(chat, stream):
+    chat.model.play([call("office.chart"), "Here."])
+    address = chat.ask(stream)[0].rpartition("](")[2].removesuffix(")")
+    assert chat.api.get(address).content == CHART.data
+    assert chat.bob.get(address).status_code == 404
+
+
+@both_ways
+def test_the_next_message_answers_a_question_in_the_session_that_asked_it(chat, stream):
+    chat.model.play([call("office.choose_order"), "Order 7 it is."])
+    question, _, session = chat.ask(stream)
+    assert question.startswith("Which order?")
+    asked = [*HELLO, {"role": "assistant", "content": question}]
+    with pytest.raises(openai.UnprocessableEntityError, match="does not fit"):
+        chat.ask(stream, [*asked, {"role": "user", "content": "The red one"}])
+    assert chat.ask(stream, [*asked, {"role": "user", "content": "7"}]) == ("Order 7 it is.", "stop", session)
+    assert chat.model.requests[-1].messages[-1].text == "7"
+
+
+@both_ways
+def test_with_a_response_format_the_message_is_only_json_that_fits(chat, stream):
+    schema = {"type": "object", "properties": {"hats": {"type": "integer"}}, "required": ["hats"]}
+    chat.model.play(['{"hats": "many"}', '{"hats": 3}'])
+    text, *_ = chat.ask(stream, response_format={"type": "json_schema", "json_schema": {"name": "n", "schema": schema}})
+    assert json.loads(text) == {"hats": 3}

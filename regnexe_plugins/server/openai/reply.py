@@ -1,0 +1,106 @@
+"""Turns the events of a run into the text of one chat message."""
+
+import json
+import re
+
+from regnexe_core import AgentResult, Approval, Event
+from regnexe_plugins.server.chat import VOID_NOTICE
+
+MAX_ARGUMENTS_CHARS = 1000
+QUESTION_NOTICE = re.compile(r"\[Your next message answers question (\w+) of session (\w+)\.\]\s*$")
+"""Ends a reply that asks a question. The client sends it back with the answer, which is how the session is found."""
+
+
+class ChatReply:
+    """Collects what the agent itself says, with a paragraph for each model reply, and a notice if the run stopped.
+
+    With `json_only`, the message is nothing but the answer, so that a client can parse it.
+    """
+
+    def __init__(self, server_url: str, *, json_only: bool = False) -> None:
+        self._server_url, self._json_only = server_url, json_only
+        self._paragraphs: list[str] = []
+        self._draft = ""
+
+    @property
+    def text(self) -> str:
+        """The whole message, without any text that a retry made void."""
+        return "\n\n".join(self._paragraphs)
+
+    def add(self, event: Event) -> str:
+        """Take in an event, and return the text that it adds to a stream."""
+        if event.path or self._json_only:
+            return ""
+        match event.type:
+            case "text_delta":
+                return self._extend(event.data["text"])
+            case "model_retried" | "run_resumed":
+                return self._drop_draft()
+            case "model_replied":
+                return self._end_paragraph(event.data["text"])
+        return ""
+
+    def finish(self, result: AgentResult) -> str:
+        """Take in the run's result, and return the text that ends a stream."""
+        if self._json_only and result.status == "completed":
+            return self._end_paragraph(json.dumps(result.output, ensure_ascii=False))
+        self._end_paragraph(self._draft)
+        return self._end_paragraph(self._file_list(result)) + self._end_paragraph(self._notice(result))
+
+    def _extend(self, text: str) -> str:
+        gap = "\n\n" if text and self._paragraphs and not self._draft else ""
+        self._draft += text
+        return gap + text
+
+    def _drop_draft(self) -> str:
+        draft, self._draft = self._draft, ""
+        return VOID_NOTICE if draft else ""
+
+    def _end_paragraph(self, text: str) -> str:
+        # The recorded reply counts, not the deltas: a model may send none, and middleware may change its reply.
+        notice = "" if text.startswith(self._draft) else self._drop_draft()
+        rest = self._extend(text.removeprefix(self._draft))
+        self._draft = ""
+        if text:
+            self._paragraphs.append(text)
+        return notice + rest
+
+    def _file_list(self, result: AgentResult) -> str:
+        # The files are linked and not embedded: a client sends this text back, and their bytes would reach the model.
+        address = f"{self._server_url}api/sessions/{result.session_id}/files/"
+        lines = [f"- [{_escape_markdown(each.name)}]({address}{each.digest})" for each in result.files]
+        heading = f"Files, to download with your token or in the console at {self._server_url}#chat/{result.session_id}"
+        return "\n".join([f"{heading} :", "", *lines]) if lines else ""
+
+    def _notice(self, result: AgentResult) -> str:
+        match result.status, result.pending:
+            case "interrupted", [Approval(question=str(question), id=id)]:
+                return f"{question}\n\n[Your next message answers question {id} of session {result.session_id}.]"
+            case "interrupted", pending:
+                calls = "\n\n".join(map(_describe, pending))
+                return (
+                    f"This run waits for approval in session {result.session_id}:\n\n{calls}\n\n"
+                    f"Decide in the console at {self._server_url} or with "
+                    f"`POST {self._server_url}api/sessions/{result.session_id}/decisions`. "
+                    "The run then goes on in that session. A message here decides nothing."
+                )
+            case "limit" | "error", _:
+                return f"[The run stopped in session {result.session_id}: {result.error}]"
+            case "cancelled", _:
+                return "[The run was cancelled.]"
+        return ""
+
+
+def _describe(approval: Approval) -> str:
+    shown = json.dumps(approval.question or approval.arguments, ensure_ascii=False)
+    if len(shown) > MAX_ARGUMENTS_CHARS:
+        shown = shown[:MAX_ARGUMENTS_CHARS] + "…"
+    doubt = ", which started and may have taken effect" if approval.reason == "outcome_unknown" else ""
+    who = f", for another person with the role {' or '.join(approval.approvers)}" if approval.approvers else ""
+    kind = "Question" if approval.question else "Approval"
+    # Clients render Markdown. The JSON is one line, so nothing in it can leave the indented code block.
+    return f"{kind} `{approval.id}` for `{approval.capability_id}`{doubt}{who}:\n\n    {shown}"
+
+
+def _escape_markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>&!~|]", r"\\\g<0>", text)

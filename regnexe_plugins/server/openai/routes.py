@@ -1,0 +1,137 @@
+"""The routes under `/v1`. Each chat completion is one run in a new session, unless it answers a question."""
+
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Request, Response
+
+from regnexe_core import AgentResult, Session
+from regnexe_plugins.server.access import User
+from regnexe_plugins.server.chat import ChatTurn, split_conversation
+from regnexe_plugins.server.encoding import Json, json_text
+from regnexe_plugins.server.errors import Failure, describe_error, error_response
+from regnexe_plugins.server.openai.reply import QUESTION_NOTICE, ChatReply
+from regnexe_plugins.server.openai.request import MODEL, MODEL_WITHOUT_TOOLS, ChatRequest
+from regnexe_plugins.server.runs import Run, Runs, ServerRuns
+from regnexe_plugins.server.streams import KEEP_ALIVE, Batches, EventStream
+
+router = APIRouter(prefix="/v1", tags=["openai"])
+# OpenAI's clients repeat a request after any 5xx, which would run the tools again.
+NO_RETRY = {"x-should-retry": "false"}
+
+
+@router.get("/models")
+async def list_models() -> Json:
+    """List the agent, and the agent without its tools."""
+    return Json({"object": "list", "data": [_model(MODEL), _model(MODEL_WITHOUT_TOOLS)]})
+
+
+@router.get("/models/{name:path}")
+async def read_model(name: str) -> Json:
+    """Describe a model. Every name is accepted, and stands for the agent."""
+    return Json(_model(name))
+
+
+@router.post("/chat/completions")
+async def complete_chat(request: Request, runs: ServerRuns, user_id: User, body: ChatRequest) -> Response:
+    """Run the last message as a goal. The run goes on without this connection."""
+    options, turns = body.run_options(), body.turns()
+    goal, history = split_conversation(turns)
+    if options["tools"] and (asking := await _session_that_asked(runs, user_id, turns)):
+        run = await runs.start(asking, goal.text, streamed=True, files=goal.files)
+    else:
+        session = runs.session(user_id)
+        run = await runs.start(session, goal.text, streamed=True, files=goal.files, history=history, **options)
+    server_url = str(request.url.replace(query="")).rpartition("v1/chat")[0]
+    reply = ChatReply(server_url, json_only=options["output_type"] is not None)
+    completion = _Completion(body, run, runs.events(run), reply)
+    return EventStream(completion.frames()) if body.stream else await completion.whole()
+
+
+async def _session_that_asked(runs: Runs, user_id: str, turns: Sequence[ChatTurn]) -> Session | None:
+    """Return the session in which the question waits that the message before the last one asked, if it did."""
+    if len(turns) < 2 or turns[-2].role != "assistant" or not (asked := QUESTION_NOTICE.search(turns[-2].text[-200:])):
+        return None
+    session = runs.session(user_id, asked[2])
+    return session if [each.id for each in await session.apending() if each.question] == [asked[1]] else None
+
+
+class _Completion:
+    """The answer to one request, whole or as a stream."""
+
+    def __init__(self, body: ChatRequest, run: Run, batches: Batches, reply: ChatReply) -> None:
+        self._run, self._batches, self._reply = run, batches, reply
+        id = f"chatcmpl-{run.session.session_id}"
+        self._head = {"id": id, "created": int(time.time()), "model": body.model or MODEL}
+        self._streams_usage = bool(body.stream_options and body.stream_options.include_usage)
+
+    async def whole(self) -> Response:
+        """Wait for the run, and return its completion or its error."""
+        async for batch in self._batches:
+            for event in batch:
+                self._reply.add(event)
+        try:
+            result = await self._result()
+        except Exception as error:
+            response = error_response(error)
+            response.headers.update(NO_RETRY)
+            return response
+        self._reply.finish(result)
+        message = {"role": "assistant", "content": self._reply.text}
+        choice = {"index": 0, "message": message, "finish_reason": _finish_reason(result)}
+        return Json({**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(result)})
+
+    async def frames(self) -> AsyncIterator[str]:
+        """Yield the completion as server-sent events."""
+        yield self._delta({"role": "assistant", "content": ""})
+        async with aclosing(self._batches):
+            async for batch in self._batches:
+                if not batch:
+                    yield KEEP_ALIVE
+                elif texts := list(filter(None, map(self._reply.add, batch))):
+                    yield "".join(self._delta({"content": text}) for text in texts)
+        yield await self._last_frames() + "data: [DONE]\n\n"
+
+    async def _last_frames(self) -> str:
+        try:
+            result = await self._result()
+        except Exception as error:
+            return f"data: {json_text(Failure(describe_error(error)[1]))}\n\n"
+        notice = self._reply.finish(result)
+        frames = self._delta({"content": notice}) if notice else ""
+        frames += self._delta({}, _finish_reason(result))
+        return frames + self._chunk(choices=[], usage=_usage(result)) if self._streams_usage else frames
+
+    async def _result(self) -> AgentResult:
+        result = await self._run.result()
+        if result.status == "error" and result.stop != "refusal":
+            raise HTTPException(502, f"The run failed in session {result.session_id}: {result.error}")
+        return result
+
+    def _delta(self, delta: dict[str, str], finish_reason: str | None = None) -> str:
+        return self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])
+
+    def _chunk(self, **fields: Any) -> str:
+        return f"data: {json_text({**self._head, 'object': 'chat.completion.chunk', **fields})}\n\n"
+
+
+def _finish_reason(result: AgentResult) -> str:
+    if result.stop == "refusal":
+        return "content_filter"
+    return "length" if result.status == "limit" else "stop"
+
+
+def _usage(result: AgentResult) -> dict[str, Any]:
+    return {
+        "prompt_tokens": result.usage.input_tokens,
+        "completion_tokens": result.usage.output_tokens,
+        "total_tokens": result.usage.total_tokens,
+        "prompt_tokens_details": {"cached_tokens": result.usage.cached_tokens},
+        "cost": result.usage.cost,
+    }
+
+
+def _model(name: str) -> dict[str, Any]:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "regnexe"}

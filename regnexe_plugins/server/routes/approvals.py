@@ -1,0 +1,101 @@
+"""Routes for approvals, the audit of decisions, and usage. Every decision is made in the name of the token's user."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, HTTPException, Query, Response
+from pydantic import AfterValidator
+
+from regnexe_core import Approval, AuditEntry, Session, UsageTotal
+from regnexe_plugins.server.access import User
+from regnexe_plugins.server.encoding import Json, json_text
+from regnexe_plugins.server.routes.sessions import STARTS_A_RUN, OwnSession, run_response
+from regnexe_plugins.server.runs import Runs, ServerRuns
+from regnexe_plugins.server.schemas import requests, responses
+from regnexe_plugins.server.sessions import UserSessions
+
+router = APIRouter(prefix="/api", tags=["approvals"])
+RECENT_DECISIONS = 1000
+"""How far back the audit is searched for an approval that no longer waits."""
+Since = Annotated[
+    datetime | None,
+    Query(description="A date, a time in ISO 8601 (UTC unless it says otherwise), or seconds since the epoch."),
+    AfterValidator(lambda time: time and time.replace(tzinfo=time.tzinfo or UTC)),
+]
+
+
+@router.get("/approvals", response_model=list[responses.Pending])
+async def list_approvals(runs: ServerRuns, sessions: UserSessions, user_id: User) -> Json:
+    """List what waits in the user's own sessions, and what this user may decide for others."""
+    return Json(await sessions.pending(await runs.agent.aapprovals(user_id, app_id=runs.app_id, include_own=True)))
+
+
+@router.post("/approvals/{approval_id}", **STARTS_A_RUN)
+async def decide_approval(
+    runs: ServerRuns, sessions: UserSessions, user_id: User, approval_id: str, body: requests.OneDecision
+) -> Json:
+    """Decide one approval. The answer is 403 if the user sees it but may not decide it, and 404 if they do not see it.
+
+    For an approval in another user's session, the body holds only `session_id` and the run's `status`.
+    """
+    approval = await _visible_approval(runs, user_id, approval_id)
+    run = await runs.decide(runs.session(approval.user_id, approval.session_id), [body.decide(approval, user_id)])
+    if approval.user_id == user_id:
+        return await run_response(sessions, run, body.wait)
+    if body.wait:
+        return Json(responses.Decided(approval.session_id, (await run.result()).status))
+    return Json(responses.Decided(approval.session_id, "running"), 202)
+
+
+@router.post("/sessions/{session_id}/decisions", **STARTS_A_RUN)
+async def decide_approvals(
+    runs: ServerRuns, sessions: UserSessions, user_id: User, session: OwnSession, body: requests.Decisions
+) -> Json:
+    """Record all of these decisions or none. Repeating a decision is harmless, and contradicting one is 409."""
+    approvals = await _all_approvals(session)
+    for each in body.decisions:
+        if each.id not in approvals:
+            raise HTTPException(404, f"This session has no approval {each.id!r:.80}.")
+    decisions = [each.decide(approvals[each.id], user_id) for each in body.decisions]
+    return await run_response(sessions, await runs.decide(session, decisions), body.wait)
+
+
+@router.get("/audit", response_model=list[AuditEntry])
+async def read_audit(
+    runs: ServerRuns,
+    viewer: User,
+    user_id: Annotated[str | None, Query(description="Only the decisions on this user's sessions.")] = None,
+    since: Since = None,
+    limit: requests.Limit = 100,
+    format: Literal["json", "jsonl"] = "json",
+) -> Response:
+    """List the decisions on the user's sessions, and on what the user is an approver of, latest first."""
+    entries = await runs.agent.aaudit(user_id, since, limit, app_id=runs.app_id, visible_to=viewer)
+    if format == "jsonl":
+        return Response("".join(f"{json_text(each)}\n" for each in entries), media_type="application/x-ndjson")
+    return Json(entries)
+
+
+@router.get("/usage", response_model=list[UsageTotal])
+async def read_usage(runs: ServerRuns, user_id: User, since: Since = None) -> Json:
+    """Give the tokens and the cost of the user's own runs, for each day in UTC."""
+    return Json(await runs.agent.ausage(user_id, since, app_id=runs.app_id))
+
+
+async def _visible_approval(runs: Runs, user_id: str, approval_id: str) -> Approval:
+    for approval in await runs.agent.aapprovals(user_id, app_id=runs.app_id, include_own=True):
+        if approval.id == approval_id:
+            return approval
+    # It may have been decided a moment ago. Then a repeat must be harmless, and a contrary verdict must be told so.
+    for entry in await runs.agent.aaudit(None, None, RECENT_DECISIONS, app_id=runs.app_id, visible_to=user_id):
+        if entry.approval_id == approval_id:
+            asked = await _all_approvals(runs.session(entry.user_id, entry.session_id))
+            if approval_id in asked:  # The audit may outlive its session.
+                return asked[approval_id]
+    raise HTTPException(404, f"No approval {approval_id!r:.80} waits for you.")
+
+
+async def _all_approvals(session: Session) -> dict[str, Approval]:
+    """Return all that a session has ever asked, by id."""
+    asked = [event.data["approval"] for event in await session.aevents() if event.type == "approval_requested"]
+    return {approval.id: approval for approval in asked}

@@ -1,0 +1,129 @@
+"""Files, questions, typed answers and steering over HTTP."""
+
+from base64 import b64encode, encodebytes
+from urllib.parse import unquote
+
+import pytest
+
+from regnexe_core import RegnexeAgentBuilder
+from regnexe_core.testing import ScriptedModel, call
+from tests.support.served_office import CHART, Office
+from tests.support.serving import events_in, hosted, run, until
+
+
+@pytest.fixture(scope="module")
+def model():
+    return ScriptedModel()
+
+
+@pytest.fixture(scope="module")
+def office():
+    return Office()
+
+
+@pytest.fixture(scope="module")
+def users(model, office):
+    builder = RegnexeAgentBuilder().with_model(model).with_plugin(office)
+    with hosted(builder, max_body_bytes=2000, max_upload_bytes=30_000) as users:
+        yield users
+
+
+@pytest.fixture
+def ann(users):
+    return users["ann"]
+
+
+def upload(data, name="notes.txt"):
+    return {"name": name, "data": b64encode(data).decode()}
+
+
+def test_an_attached_file_reaches_a_tool_by_its_name(ann, model):
+    model.play([call("office.weigh", file="notes.txt"), "Weighed."])
+    run(ann, "in", files=[{"name": "C:\\mine\\notes.txt", "data": encodebytes(b"x" * 20_000).decode()}])
+    assert model.requests[-1].messages[-1].text == "20000"
+    (shown,) = ann.get("/api/sessions/in").json()["events"][0]["data"]["files"]
+    assert (shown["name"], shown["media_type"], shown["size"]) == ("notes.txt", "text/plain", 20_000)
+
+
+def test_only_the_sessions_user_downloads_a_file_and_no_browser_runs_it(users, ann, model):
+    model.play([call("office.chart"), "Drawn.", "Hello."])
+    result = run(ann, "out")
+    assert ann.get("/api/sessions/out").json()["result"] == result
+    path = f"/files/{result['files'][0]['digest']}"
+    response = ann.get(f"/api/sessions/out{path}")
+    assert (response.content, response.headers["Content-Type"]) == (CHART.data, "text/html")
+    kind, name = response.headers["Content-Disposition"].split("; ")
+    assert (kind, unquote(name)) == ("attachment", f"filename*=UTF-8''{CHART.name}")
+    assert "sandbox" in response.headers["Content-Security-Policy"]
+    run(users["bob"], "out")
+    assert users["bob"].get(f"/api/sessions/out{path}").status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ({"files": [upload(b"x" * 32_000)]}, 413),
+        ({"files": [upload(b"x")], "goal": "x" * 2001}, 413),
+        ({"goal": None, "capability_id": "office.weigh", "arguments": {"data": "x" * 2001}}, 413),
+        ({"files": [upload(b"x")] * 101}, 422),
+        ({"files": [{"url": "http://127.0.0.1:9/a.png"}]}, 422),
+        ({"files": [{"data": "not base64!"}]}, 400),
+        ({"files": [upload(b"x") | {"media_type": "text/plain\r\nSet-Cookie: a=b"}]}, 400),
+        ({"output_schema": {"type": "no such type"}}, 400),
+    ],
+)
+def test_what_is_too_large_or_malformed_is_refused_and_starts_nothing(ann, body, status):
+    assert ann.post("/api/sessions/refused/runs", json={"goal": "Go"} | body).status_code == status
+    assert ann.get("/api/sessions/refused").status_code == 404
+
+
+def test_a_question_is_answered_by_a_decision_or_by_the_next_goal(ann, model):
+    model.play([call("office.choose_order"), call("office.choose_order"), "Both."])
+    (question,) = run(ann, "asks")["pending"]
+    assert (question["question"], question["answer_schema"]) == ("Which order?", {"type": "integer"})
+    url, answer = f"/api/approvals/{question['id']}", {"verdict": "respond", "wait": True}
+    assert ann.post(url, json=answer | {"result": "red"}).status_code == 422
+    assert ann.post(url, json=answer | {"result": 7}).json()["status"] == "interrupted"
+    assert run(ann, "asks", "8")["final_text"] == "Both."
+    assert [each.text for each in model.requests[-1].messages if each.role == "tool"] == ["7", "8"]
+
+
+def test_an_answer_fits_the_schema_that_the_request_gave(ann, model):
+    model.play(['{"total": "a lot"}', '{"total": 3}'])
+    schema = {"type": "object", "properties": {"total": {"type": "integer"}}, "required": ["total"]}
+    assert run(ann, "typed", output_schema=schema)["output"] == {"total": 3}
+    assert ann.get("/api/sessions/typed").json()["result"]["output"] == {"total": 3}
+
+
+def test_a_run_is_steered_while_it_works(users, ann, model, office):
+    model.play([call("office.queue"), "In French."])
+    url = "/api/sessions/steered"
+    ann.post(f"{url}/runs", json={"goal": "Go"})
+    until(lambda: "tool_called" in ann.get(url).text)
+    steering = {"text": "Use French.", "files": [upload(b"x" * 3000)]}
+    assert users["bob"].post(f"{url}/steer", json=steering).status_code == 404
+    assert ann.post(f"{url}/steer", json=steering).status_code == 204
+    office.open.set()
+    assert "steered" in [each["type"] for each in events_in(ann.get(f"{url}/events"))]
+    assert "Use French." in model.requests[-1].messages[-1].text
+    assert ann.post(f"{url}/steer", json=steering).status_code == 409
+
+
+def test_steering_a_run_that_waits_leaves_it_waiting(ann, model):
+    model.play([call("office.refund", order=1)])
+    run(ann, "waits")
+    assert ann.post("/api/sessions/waits/steer", json={"text": "Be brief."}).status_code == 204
+    assert ann.get("/api/sessions/waits").json()["status"] == "interrupted"
+    assert list(events_in(ann.get("/api/sessions/waits/events")))[-1]["type"] == "steered"
+
+
+def test_markdown_becomes_elements_that_load_nothing_and_run_nothing(ann):
+    texts = ["**a** <b>", "![x](https://example.com/x.png) [y](mailto:y) [z](file:///z) [w](/api/me)"]
+    (bold,), (links,) = ann.post("/api/markdown", json={"texts": texts}).json()
+    assert [each for each in bold[2:] if each] == [["strong", {}, "a"], " <b>"]
+    elements = [each for each in links[2:] if isinstance(each, list)]
+    assert [(each[0], each[1].get("href")) for each in elements] == [
+        ("a", "https://example.com/x.png"),
+        ("a", "mailto:y"),
+        ("span", None),
+    ]
