@@ -9,6 +9,7 @@ from fastapi import Depends, FastAPI
 from regnexe_core import RegnexeAgent, RegnexeError
 from regnexe_core.extend import MAX_FILE_BYTES, MAX_FILES, Tokens
 from regnexe_plugins.server.access import Access, Authenticate, current_user
+from regnexe_plugins.server.ag_ui import routes as ag_ui
 from regnexe_plugins.server.bodies import BodyGuard
 from regnexe_plugins.server.errors import Failure, handle_errors
 from regnexe_plugins.server.openai import routes as openai
@@ -16,7 +17,7 @@ from regnexe_plugins.server.routes import approvals, console, marketplace, sessi
 from regnexe_plugins.server.runs import Runs
 from regnexe_plugins.server.schemas.responses import Limits
 
-ROUTERS = [sessions.router, openai.router, approvals.router, marketplace.router, console.router]
+ROUTERS = [sessions.router, openai.router, ag_ui.router, approvals.router, marketplace.router, console.router]
 MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_UPLOAD_BYTES = 64 * 1024 * 1024
 

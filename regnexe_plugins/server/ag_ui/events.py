@@ -1,0 +1,258 @@
+"""Translates a session's events into AG-UI's."""
+
+import json
+import os
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ag_ui import core as ag
+
+from regnexe_core import AgentResult, Approval, Event, File
+from regnexe_core.extend import Usage
+from regnexe_plugins.server.ag_ui.request import APPROVAL_SCHEMA
+from regnexe_plugins.server.chat import VOID_NOTICE
+from regnexe_plugins.server.encoding import json_text
+
+Events = Iterator[ag.BaseEvent]
+CUSTOM_EVENTS = ("tool_progress", "plan_made", "reflected", "steered", "approval_decided")
+"""AG-UI has no events of its own for these. They are sent as CUSTOM, under the name "regnexe.TYPE"."""
+WHY_IT_WAITS = {
+    "outcome_unknown": "{} started and may have taken effect. Run it again?",
+    "tool_changed": "{} has changed since it was approved. Run it?",
+}
+
+
+@dataclass
+class _Reply:
+    """A model's reply that is being streamed. AG-UI sends its reasoning and its text as two messages."""
+
+    subagent: str | None
+    id: str = field(default_factory=lambda: os.urandom(12).hex())
+    text: str = ""
+    reasoning_id: str | None = None
+    has_reasoned: bool = False
+
+
+@dataclass
+class _Child:
+    """The run of a skill or a sub-agent."""
+
+    name: str
+    task: str
+    call: str
+    parent_run: str
+    is_open: bool = False
+
+
+class Translator:
+    """Translates the events of one session, in order.
+
+    A client sees a thread as a series of AG-UI runs, each of which ends at an interrupt. To continue a thread, give
+    the events that the client already has to `skip`.
+    """
+
+    def __init__(self, thread_id: str, run_id: str) -> None:
+        self._thread_id, self._run_id = thread_id, run_id
+        self._prefix = ""
+        self._replies: dict[str, _Reply] = {}
+        self._last_reply_ids: dict[str, str] = {}
+        self._runs_of_calls: dict[str, str] = {}
+        self._calls_of_approvals: dict[str, str] = {}
+        self._children: dict[str, _Child] = {}
+        self._usage = Usage()
+
+    def skip(self, events: Sequence[Event]) -> None:
+        """Take in earlier events, and send nothing for them."""
+        for event in events:
+            list(self.translate(event))
+        list(self._close_all([]))
+        self._usage = Usage()
+
+    def start(self) -> ag.BaseEvent:
+        """Return the event that opens the AG-UI run."""
+        return ag.RunStartedEvent(thread_id=self._thread_id, run_id=self._run_id, protocol_version=ag.PROTOCOL_VERSION)
+
+    def translate(self, event: Event, files: Sequence[File] = ()) -> Events:
+        """Yield the AG-UI events for one event. `files` are those of a tool's result."""
+        # Step ids start at 1 in every session, and a client may hold messages of an earlier one of the same id.
+        self._prefix = self._prefix or f"{int(event.time * 1000):x}-"
+        data: Any = event.data
+        step = event.step_id or ""
+        if event.type == "run_started" and event.path:
+            parent_run = self._runs_of_calls.get(step, "")
+            self._children[event.run_id] = _Child(event.path[-1], data["task"], step, parent_run)
+        yield from self._open_child(event.run_id)
+        subagent = self._subagent_id(event.run_id)
+        self._usage += data.get("usage") or Usage()
+        match event.type:
+            case "reasoning_delta":
+                yield from self._reason(self._replies.setdefault(step, _Reply(subagent)), data["text"])
+            case "text_delta":
+                yield from self._write(self._replies.setdefault(step, _Reply(subagent)), data["text"])
+            case "model_retried" if step in self._replies:
+                yield from self._void(self._replies.pop(step))
+            case "model_replied":
+                yield from self._end_reply(event, self._replies.pop(step, _Reply(subagent)))
+            case "tool_called":
+                yield from self._announce_call(event, data["arguments"])
+            case "approval_requested":
+                self._calls_of_approvals[data["approval"].id] = step
+                yield from self._announce_call(event, data["approval"].arguments)
+            case "tool_result":
+                yield ag.ToolCallResultEvent(
+                    message_id=f"{self._prefix}{step}-result",
+                    tool_call_id=self._prefix + step,
+                    content=[ag.TextPart(text=data["text"]), *map(_part, files)] if files else data["text"],
+                    role="tool",
+                    subagent_run_id=subagent,
+                    metadata={"isError": True} if data["is_error"] else None,
+                )
+            case "run_finished" if event.path:
+                yield from self._end_child(event.run_id, data["result"])
+            case type if type in CUSTOM_EVENTS:
+                value = json.loads(json_text(data))
+                yield ag.CustomEvent(name=f"regnexe.{type}", value=value, subagent_run_id=subagent)
+
+    def finish(self, result: AgentResult) -> Events:
+        """Yield the events that close the AG-UI run."""
+        if result.status in ("error", "limit"):
+            yield from self.fail(result.error or "The run failed.", result.status)
+            return
+        interrupts = [self._interrupt(each) for each in result.pending]
+        yield from self._close_all(interrupts)
+        outcome: ag.RunFinishedOutcome = ag.RunFinishedSuccessOutcome()
+        if result.status == "cancelled":
+            outcome = ag.RunFinishedCancelledOutcome()
+        elif interrupts:
+            outcome = ag.RunFinishedInterruptOutcome(interrupts=interrupts)
+        usage = ag.TokenUsage(
+            input_tokens=self._usage.input_tokens,
+            output_tokens=self._usage.output_tokens,
+            total_tokens=self._usage.total_tokens,
+            cached_input_tokens=self._usage.cached_tokens,
+        )
+        yield ag.RunFinishedEvent(thread_id=self._thread_id, run_id=self._run_id, outcome=outcome, usage=[usage])
+
+    def fail(self, message: str, code: str) -> Events:
+        """Yield the events that end the AG-UI run with an error."""
+        yield from self._close_all([])
+        yield ag.RunErrorEvent(message=message, code=code)
+
+    def _reason(self, reply: _Reply, text: str) -> Events:
+        if text and not reply.reasoning_id:
+            id = reply.reasoning_id = os.urandom(12).hex()
+            reply.has_reasoned = True
+            yield ag.ReasoningStartEvent(message_id=id, subagent_run_id=reply.subagent)
+            yield ag.ReasoningMessageStartEvent(message_id=id, role="reasoning", subagent_run_id=reply.subagent)
+        if text and (open_id := reply.reasoning_id):
+            yield ag.ReasoningMessageContentEvent(message_id=open_id, delta=text, subagent_run_id=reply.subagent)
+
+    def _end_reasoning(self, reply: _Reply) -> Events:
+        if id := reply.reasoning_id:
+            reply.reasoning_id = None
+            yield ag.ReasoningMessageEndEvent(message_id=id, subagent_run_id=reply.subagent)
+            yield ag.ReasoningEndEvent(message_id=id, subagent_run_id=reply.subagent)
+
+    def _write(self, reply: _Reply, text: str) -> Events:
+        if text:
+            yield from self._end_reasoning(reply)
+            if not reply.text:
+                yield ag.TextMessageStartEvent(message_id=reply.id, role="assistant", subagent_run_id=reply.subagent)
+            reply.text += text
+            yield ag.TextMessageContentEvent(message_id=reply.id, delta=text, subagent_run_id=reply.subagent)
+
+    def _close(self, reply: _Reply) -> Events:
+        yield from self._end_reasoning(reply)
+        if reply.text:
+            yield ag.TextMessageEndEvent(message_id=reply.id, subagent_run_id=reply.subagent)
+
+    def _void(self, reply: _Reply) -> Events:
+        yield from self._write(reply, VOID_NOTICE.rstrip() if reply.text else "")
+        yield from self._close(reply)
+
+    def _end_reply(self, event: Event, reply: _Reply) -> Events:
+        # The recorded reply counts, not the deltas: a model may send none, and middleware may change its reply.
+        text = event.data["text"]
+        if not reply.has_reasoned:
+            yield from self._reason(reply, event.data["reasoning"])
+        if not text.startswith(reply.text):
+            yield from self._void(reply)
+            reply = _Reply(reply.subagent)
+        yield from self._write(reply, text.removeprefix(reply.text))
+        yield from self._close(reply)
+        self._last_reply_ids[event.run_id] = reply.id
+
+    def _announce_call(self, event: Event, arguments: Any) -> Events:
+        step, subagent = event.step_id or "", self._subagent_id(event.run_id)
+        if step not in self._runs_of_calls:
+            self._runs_of_calls[step] = event.run_id
+            id = self._prefix + step
+            yield ag.ToolCallStartEvent(
+                tool_call_id=id,
+                tool_call_name=event.capability_id or "",
+                parent_message_id=self._last_reply_ids.get(event.run_id),
+                subagent_run_id=subagent,
+            )
+            yield ag.ToolCallArgsEvent(tool_call_id=id, delta=json_text(arguments), subagent_run_id=subagent)
+            yield ag.ToolCallEndEvent(tool_call_id=id, subagent_run_id=subagent)
+
+    def _subagent_id(self, run_id: str) -> str | None:
+        return f"{self._prefix}run-{run_id}" if run_id in self._children else None
+
+    def _open_child(self, run_id: str) -> Events:
+        """Announce a child run and those around it. After an interrupt they must be announced again."""
+        if (child := self._children.get(run_id)) and not child.is_open:
+            yield from self._open_child(child.parent_run)
+            child.is_open = True
+            yield ag.SubagentStartedEvent(
+                subagent_run_id=self._subagent_id(run_id) or "",
+                name=child.name,
+                description=child.task,
+                parent_subagent_run_id=self._subagent_id(child.parent_run),
+                parent_tool_call_id=self._prefix + child.call,
+            )
+
+    def _end_child(self, run_id: str, result: AgentResult) -> Events:
+        id = self._subagent_id(run_id) or ""
+        for step in [step for step, reply in self._replies.items() if reply.subagent == id]:
+            yield from self._close(self._replies.pop(step))
+        self._children[run_id].is_open = False
+        if result.status == "completed":
+            yield ag.SubagentFinishedEvent(subagent_run_id=id, result=result.final_text)
+        else:
+            yield ag.SubagentErrorEvent(subagent_run_id=id, message=result.error or result.status, code=result.status)
+
+    def _close_all(self, interrupts: Sequence[ag.Interrupt]) -> Events:
+        while self._replies:
+            yield from self._close(self._replies.popitem()[1])
+        for run_id, child in reversed(self._children.items()):
+            if child.is_open:
+                child.is_open, id = False, self._subagent_id(run_id) or ""
+                own = [each.id for each in interrupts if each.subagent_run_id == id]
+                if interrupts:
+                    outcome = ag.SubagentFinishedSuspendedOutcome(interrupt_ids=own or None)
+                    yield ag.SubagentFinishedEvent(subagent_run_id=id, outcome=outcome)
+                else:
+                    yield ag.SubagentErrorEvent(subagent_run_id=id, message="The run around it has stopped.")
+
+    def _interrupt(self, approval: Approval) -> ag.Interrupt:
+        call = self._calls_of_approvals[approval.id]
+        asking = WHY_IT_WAITS.get(approval.reason, "Run {}?").format(approval.capability_id)
+        who = f"Another person with the role {' or '.join(approval.approvers)} decides." if approval.approvers else ""
+        return ag.Interrupt(
+            id=approval.id,
+            reason="input_required" if approval.reason == "question" else "tool_call",
+            message=approval.question or " ".join(filter(None, [asking, approval.detail, who])),
+            tool_call_id=self._prefix + call,
+            response_schema=approval.answer_schema if approval.reason == "question" else APPROVAL_SCHEMA,
+            subagent_run_id=self._subagent_id(self._runs_of_calls[call]),
+            metadata={"regnexe": json.loads(json_text(approval))},
+        )
+
+
+def _part(file: File) -> ag.ContentPart:
+    source = ag.DataSource(value=b64encode(file.data).decode(), mime_type=file.media_type)
+    kind = ag.ImagePart if file.media_type.startswith("image/") else ag.DocumentPart
+    return kind(source=source, metadata={"filename": file.name})

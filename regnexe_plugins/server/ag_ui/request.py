@@ -1,0 +1,77 @@
+"""Turns an AG-UI request into a goal, or into decisions on the approvals that its thread waits for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ag_ui import core as ag
+from fastapi import HTTPException
+
+from regnexe_core import Approval, Decision, File
+from regnexe_plugins.server.chat import ChatTurn
+from regnexe_plugins.server.files import file_from_base64, file_from_url
+
+APPROVAL_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "approved": {"type": "boolean"},
+        "editedArgs": {"type": "object", "description": "The arguments to run the call with, in place of the model's."},
+        "reason": {"type": "string", "description": "Why. With a rejection, the model is told this."},
+    },
+    "required": ["approved"],
+}
+"""What the payload of a resume entry must look like for an approval."""
+
+
+def turns_of(messages: Sequence[ag.Message]) -> list[ChatTurn]:
+    """Return what the user and the agent itself have said. Calls, reasoning and sub-agents' messages are left out."""
+    return [
+        _turn(each.role, each.content, f"messages[{index}]")
+        for index, each in enumerate(messages)
+        if isinstance(each, ag.SystemMessage | ag.DeveloperMessage | ag.UserMessage | ag.AssistantMessage)
+        if not each.subagent_run_id
+    ]
+
+
+def with_context(goal: str, context: Sequence[ag.Context] | None) -> str:
+    """Return the goal, followed by what the frontend says of the user's situation."""
+    lines = [f"- {each.description}: {each.value}" for each in context or ()]
+    return "\n".join([goal, "", "Context from the user's application:", *lines]) if lines else goal
+
+
+def decision_of(entry: ag.ResumeEntry, approval: Approval, by: str) -> Decision:
+    """Return the decision that a resume entry stands for. Raises 400 if its payload does not say clearly."""
+    if entry.status == "cancelled":
+        return approval.reject("The user dismissed this.", by=by)
+    if approval.reason == "question":
+        return approval.respond(entry.payload, by=by)
+    payload: dict[str, Any] = entry.payload if isinstance(entry.payload, dict) else {}
+    approved, edited, reason = payload.get("approved"), payload.get("editedArgs"), str(payload.get("reason") or "")
+    if approved is False:
+        return approval.reject(reason, by=by, note=reason)
+    # An unknown field may be an edit under another name, and ignoring it would run the call unchanged.
+    if approved is not True or payload.keys() - APPROVAL_SCHEMA["properties"]:
+        raise HTTPException(
+            400, f'Answer {approval.id} with {{"approved": true}} or false, and at most "editedArgs" and "reason".'
+        )
+    return approval.approve(by=by, note=reason) if edited is None else approval.edit(edited, by=by, note=reason)
+
+
+def _turn(role: str, content: str | Sequence[ag.ContentPart] | None, where: str) -> ChatTurn:
+    if content is None or isinstance(content, str):
+        return ChatTurn(role, content or "")
+    text = "\n".join(part.text for part in content if isinstance(part, ag.TextPart))
+    files = [
+        _file(part.source, part.metadata, f"{where}.content[{index}]")
+        for index, part in enumerate(content)
+        if not isinstance(part, ag.TextPart)
+    ]
+    return ChatTurn(role, text, files)
+
+
+def _file(source: ag.PartSource, metadata: Any, where: str) -> File:
+    name = str(metadata.get("filename") or metadata.get("name") or "") if isinstance(metadata, dict) else ""
+    if isinstance(source, ag.DataSource):
+        return file_from_base64(source.value, source.mime_type, name, where)
+    if isinstance(source, ag.UrlSource):
+        return file_from_url(source.value, name, where)
+    raise HTTPException(400, f"{where} names a file that is kept at a vendor. Send its bytes instead.")

@@ -1,0 +1,115 @@
+"""The route `/ag-ui`. A thread is a session of the token's user."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import aclosing
+
+from ag_ui import core as ag
+from fastapi import APIRouter, HTTPException
+
+from regnexe_core import AgentResult, Event, File, RegnexeError, Session
+from regnexe_plugins.server.access import User
+from regnexe_plugins.server.ag_ui.events import Translator
+from regnexe_plugins.server.ag_ui.request import decision_of, turns_of, with_context
+from regnexe_plugins.server.chat import split_conversation
+from regnexe_plugins.server.encoding import json_text
+from regnexe_plugins.server.errors import describe_error
+from regnexe_plugins.server.runs import Run, Runs, ServerRuns
+from regnexe_plugins.server.schemas.requests import SessionId
+from regnexe_plugins.server.streams import KEEP_ALIVE, Batches, EventStream, is_end
+
+router = APIRouter(tags=["ag-ui"])
+MAX_INLINE_BYTES = 5 * 1024 * 1024
+"""A tool's larger files are only named in its result, since a client sends every message back with each request."""
+
+
+class AgUiRequest(ag.RunAgentInput):
+    """AG-UI's `RunAgentInput`, whose `threadId` must be usable as a session's id."""
+
+    thread_id: SessionId
+
+
+@router.post("/ag-ui", response_class=EventStream, status_code=200)
+async def run_agent(runs: ServerRuns, user_id: User, body: AgUiRequest) -> EventStream:
+    """Run the thread's last message as a goal, or answer its interrupts. The run goes on without this connection."""
+    session, translator = runs.session(user_id, body.thread_id), Translator(body.thread_id, body.run_id)
+    earlier = await session.aevents()
+    try:
+        if body.resume:
+            after = _position_of_client(body.resume, earlier)
+            run = await _answer_interrupts(runs, session, body.resume)
+            batches = runs.streams.follow(session, after, run.task if run else None)
+        else:
+            run = await _start_or_resume(runs, session, body, is_new=not earlier)
+            after, batches = run.after, runs.events(run)
+    except (RegnexeError, HTTPException) as error:
+        if isinstance(error, HTTPException) and error.status_code in (429, 503):
+            raise
+        # A frontend shows its user a RUN_ERROR, while it takes an HTTP error to be the server's own trouble.
+        report = describe_error(error)[1]
+        return EventStream(_refusal([translator.start(), *translator.fail(report.message, report.type)]))
+    translator.skip([each for each in earlier if (each.position or 0) <= after])
+    return EventStream(_frames(session, run, translator, batches))
+
+
+async def _start_or_resume(runs: Runs, session: Session, body: AgUiRequest, is_new: bool) -> Run:
+    if not is_new and not (body.messages and body.messages[-1].role == "user"):
+        return await runs.resume(session)
+    # A client sends the whole conversation each time, but a session that exists already has it.
+    goal, history = split_conversation(turns_of(body.messages if is_new else body.messages[-1:]))
+    text = with_context(goal.text, body.context)
+    return await runs.start(session, text, streamed=True, files=goal.files, history=history)
+
+
+def _position_of_client(entries: Sequence[ag.ResumeEntry], events: Sequence[Event]) -> int:
+    """Return where the run stopped for these interrupts. An approver may have carried it on since."""
+    asked = {each.data["approval"].id: each.position or 0 for each in events if each.type == "approval_requested"}
+    if unknown := [each.interrupt_id for each in entries if each.interrupt_id not in asked]:
+        raise RegnexeError(f"This thread has no interrupt {unknown[0]!r:.80}.")
+    last_asked = max(asked[each.interrupt_id] for each in entries)
+    ends = (each.position or 0 for each in events if is_end(each))
+    return next((position for position in ends if position > last_asked), last_asked)
+
+
+async def _answer_interrupts(runs: Runs, session: Session, entries: Sequence[ag.ResumeEntry]) -> Run | None:
+    """Record the answers to the interrupts that still wait, and return the run if that sets it going."""
+    waiting = {each.id: each for each in await session.apending()}
+    answers = [(each, waiting[each.interrupt_id]) for each in entries if each.interrupt_id in waiting]
+    for entry, approval in answers:
+        if entry.status == "cancelled" and not await runs.agent.acan_decide(approval, session.user_id):
+            await session.acancel()  # The user may not reject this call, but may withdraw the request.
+            return None
+    decisions = [decision_of(entry, approval, session.user_id) for entry, approval in answers]
+    return await runs.decide(session, decisions) if decisions else None
+
+
+async def _frames(session: Session, run: Run | None, translator: Translator, batches: Batches) -> AsyncIterator[str]:
+    yield _encode([translator.start()])
+    result: AgentResult | None = None
+    try:
+        async with aclosing(batches):
+            async for batch in batches:
+                frames = ""
+                for event in batch:
+                    result = event.data["result"] if is_end(event) else None
+                    frames += _encode(translator.translate(event, await _files_of(session, event)))
+                yield frames or KEEP_ALIVE
+        if not (result := result or await (run.result() if run else session.aresult())):
+            raise HTTPException(503, "The run has stopped with the server, and goes on when the server is back.")
+        yield _encode(translator.finish(result))
+    except (RegnexeError, HTTPException) as error:
+        report = describe_error(error)[1]
+        yield _encode(translator.fail(report.message, report.type))
+
+
+async def _files_of(session: Session, event: Event) -> list[File]:
+    references = event.data["files"] if event.type == "tool_result" else []
+    return [await session.afile(each.digest) for each in references if each.size <= MAX_INLINE_BYTES]
+
+
+async def _refusal(events: Sequence[ag.BaseEvent]) -> AsyncIterator[str]:
+    yield _encode(events)
+
+
+def _encode(events: Iterable[ag.BaseEvent]) -> str:
+    # AG-UI's own encoder fails on a lone surrogate, which a model's text may hold.
+    return "".join(f"data: {json_text(each.model_dump(by_alias=True))}\n\n" for each in events)
