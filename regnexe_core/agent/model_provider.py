@@ -1,14 +1,18 @@
 """Turns a name such as "openai:gpt-6-sol" or "fast" into a model."""
 
 import asyncio
+import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from regnexe_core.errors import ModelSetupError, did_you_mean
 from regnexe_core.hooks import Hooks
+from regnexe_core.models.clouds import MissingAddress
 from regnexe_core.models.fallback import with_fallbacks
 from regnexe_core.models.model import Model
-from regnexe_core.models.vendors import VENDORS
+from regnexe_core.models.settings import GENERAL_SETTINGS, Settings, apply_general_settings
+from regnexe_core.models.vendors import VENDORS, VendorSpec
 
 _EXAMPLE = "'vendor:model', such as 'deepseek:deepseek-flash'"
 
@@ -34,7 +38,7 @@ class ModelProvider:
             raise ModelSetupError(f"{vendor!r} is no model. Write {_EXAMPLE}.")
         factory = self._factory(vendor)
         others = [self.resolve(each) if isinstance(each, str) else each for each in _listed(fallbacks)]
-        return with_fallbacks(factory(name, **settings), others)
+        return with_fallbacks(_from_factory(factory, name, settings), others)
 
     def _factory(self, vendor: str) -> Callable[..., Model]:
         vendors = VENDORS if vendor in VENDORS else VENDORS | self._hooks.gather("regnexe_vendors")
@@ -70,9 +74,12 @@ class Models:
         for name, table in self._named.items():
             # A vendor from a hook may be slow to import, so its tables are checked only when they are used.
             if table["model"].partition(":")[0].strip().lower() in VENDORS:
-                self.get(name)
+                with suppress(MissingAddress):  # Only those who use this model need its cloud's variables.
+                    self.get(name)
         if isinstance(default, str) and settings:
             self._default = self._make(default, settings)
+        elif isinstance(default, Model) and settings and settings.keys() == {"tool_calling"}:
+            self._default = apply_general_settings(default, Settings.of(settings))
         elif default is not None and (settings or not isinstance(default, Model | str)):
             raise ModelSetupError("with_model() takes a Model, or 'vendor:model' and its settings.")
 
@@ -110,6 +117,15 @@ class Models:
         listed = _listed(settings.get("fallbacks") or ())
         fallbacks = [self._make(each, {}, within) if isinstance(each, str) else each for each in listed]
         return self._provider.resolve(choice, **{**settings, "fallbacks": fallbacks})
+
+
+def _from_factory(factory: Callable[..., Model], name: str, settings: dict[str, Any]) -> Model:
+    """Call a vendor's factory. The settings that every model has are applied for a factory that does not name them."""
+    if isinstance(factory, VendorSpec):
+        return factory(name, **settings)
+    named = inspect.signature(factory).parameters
+    general = {key: settings.pop(key) for key in GENERAL_SETTINGS if key in settings and key not in named}
+    return apply_general_settings(factory(name, **settings), Settings.of(general))
 
 
 def _listed(fallbacks: Any) -> Sequence[Any]:

@@ -1,5 +1,8 @@
 """The forms in which `Model.ask` takes messages and tools."""
 
+import binascii
+import os
+from base64 import b64decode
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,10 +10,11 @@ from regnexe_core.errors import ModelSetupError
 from regnexe_core.models.messages import Json, Message, Part, Reasoning, Reply, Text, ToolCall, ToolResult, ToolSpec
 from regnexe_core.models.protocols.tool_calls import read_call
 from regnexe_core.models.tool_names import wire_name
+from regnexe_core.plugins.files import File
 
 
 def to_messages(prompt: str | Sequence[Message | Reply | Json], origin: str) -> list[Message]:
-    """Dicts are taken to be written for the model at `origin`, so the reasoning in them reaches it."""
+    """Return a prompt as messages. Dicts count as written by the model at `origin`, so their reasoning reaches it."""
     messages: list[Message] = []
     for given in [prompt] if isinstance(prompt, str | Mapping | Message) else prompt:
         message = _to_message(given, origin)
@@ -22,7 +26,18 @@ def to_messages(prompt: str | Sequence[Message | Reply | Json], origin: str) -> 
     return messages
 
 
+def with_files(messages: list[Message], files: Sequence[File | str | os.PathLike[str]]) -> list[Message]:
+    """Return the messages with files, or the files at some paths, added to the user's last turn."""
+    listed = [files] if isinstance(files, File | str | os.PathLike) else files
+    if not (parts := tuple(each if isinstance(each, File) else File.from_path(each) for each in listed)):
+        return messages
+    if messages[-1].role != "user":
+        return [*messages, Message("user", parts)]
+    return [*messages[:-1], Message("user", messages[-1].parts + parts)]
+
+
 def to_tool_spec(tool: Any) -> ToolSpec:
+    """Return the spec of a tool that is given as a function, a `Tool`, a descriptor or a vendor's dict."""
     if isinstance(tool, ToolSpec):
         return tool
     if isinstance(tool, Mapping):
@@ -53,6 +68,8 @@ def _to_message(given: Any, origin: str) -> Message:
     match given:
         case {"role": "system" | "developer"}:
             return Message.of("system", _text(given))
+        case {"role": "user", "content": list(parts)}:
+            return Message("user", tuple(map(_user_part, parts)))
         case {"role": "user"}:
             return Message.of("user", _text(given))
         case {"role": "assistant"}:
@@ -63,6 +80,29 @@ def _to_message(given: Any, origin: str) -> Message:
         f"Cannot read the message {given!r:.200}. Give a dict whose 'role' is system, user, assistant or tool; "
         "a tool message also needs a 'tool_call_id'."
     )
+
+
+def _user_part(part: Any) -> Text | File:
+    match part:
+        case File():
+            return part
+        case {"text": str(text)}:
+            return Text(text)
+        case {"image_url": {"url": str(url)}}:
+            return _file_in(url, "")
+        case {"file": {"file_data": str(url)} as file}:
+            return _file_in(url, file.get("filename") or "")
+    raise ModelSetupError("The content of a user message must be a string, or a list of text, image and file parts.")
+
+
+def _file_in(url: str, name: str) -> File:
+    media_type, marker, data = url.removeprefix("data:").partition(";base64,")
+    if not (url.startswith("data:") and marker):
+        raise ModelSetupError("A file in a message must be a base64 `data:` URL. Regnexe fetches no address.")
+    try:
+        return File(b64decode(data), media_type, name)
+    except binascii.Error as error:
+        raise ModelSetupError(f"A file in a message is not valid base64: {error}.") from None
 
 
 def _assistant_parts(message: Json) -> tuple[Part, ...]:

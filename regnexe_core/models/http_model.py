@@ -1,7 +1,7 @@
-"""A model behind an HTTP address."""
+"""A model behind an HTTP address: sends a request, tries again after a failure, and reads the reply."""
 
 import asyncio
-import os
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,31 +9,42 @@ from dataclasses import replace
 from enum import StrEnum
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, quote, urlsplit
 
-from regnexe_core.errors import ModelError, ModelSetupError
+from regnexe_core.errors import ContextTooLongError, ModelError, ModelKeyError, ModelSetupError
 from regnexe_core.models.fallback import with_fallbacks
-from regnexe_core.models.http.errors import Fault, refused
+from regnexe_core.models.families import Family, family_of
+from regnexe_core.models.file_parts import PDF
+from regnexe_core.models.http.errors import Fault, refused, without_secrets
+from regnexe_core.models.keys import KeySource
 from regnexe_core.models.messages import Reply
 from regnexe_core.models.model import Model, ModelRequest
-from regnexe_core.models.protocols.base import Quirks, Settings, Target, WireProtocol
+from regnexe_core.models.options import ApiKey
+from regnexe_core.models.prices import ListedPrice
+from regnexe_core.models.protocols.base import Quirks, Target, WireProtocol
 from regnexe_core.models.protocols.body import Body
+from regnexe_core.models.settings import Settings, apply_general_settings
 
 if TYPE_CHECKING:
     import httpx
 
+request_log = logging.getLogger("regnexe.requests")
+
 _MAX_ERROR_BYTES = 65_536
 _DRAIN_SECONDS = 0.25
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "regnexe"}
+_UNKNOWN_SERVER = Quirks(takes_pdf=True)
 
 
 class ModelType(StrEnum):
-    """A wire protocol."""
+    """The protocol that a model's server speaks."""
 
     OPENAI = "openai"
-    """Chat Completions."""
+    """OpenAI's Chat Completions, which most vendors speak."""
     ANTHROPIC = "anthropic"
+    """Anthropic's Messages."""
     RESPONSES = "responses"
+    """OpenAI's Responses."""
 
 
 _PROTOCOL_MODULES: dict[str, str] = {
@@ -51,27 +62,33 @@ class LLMModel(Model):
         model_type: ModelType | str,
         base_url: str,
         name: str,
-        api_key: str | None,
+        api_key: ApiKey | None,
         settings: Settings,
         *,
         quirks: Quirks | None = None,
         key_variables: Sequence[str] = (),
         needs_key: bool = False,
+        family: Family | None = None,
     ) -> None:
         if (model_type := str(model_type).lower()) not in _PROTOCOL_MODULES:
             raise ModelSetupError(f"There is no model type {model_type!r}. Use one of: {', '.join(ModelType)}.")
+        quirks, family = quirks or _UNKNOWN_SERVER, family or family_of(name)
         self._protocol: WireProtocol = import_module(_PROTOCOL_MODULES[model_type]).PROTOCOL
-        address = _address(base_url, self._protocol.path)
+        path = self._protocol.path
+        if quirks.model_in_url and model_type == ModelType.ANTHROPIC:
+            path = f"/{quote(name, safe='@')}:"
+        address = _address(base_url, path)
         self.name = name
         self.context_window = settings.context_window
-        self.price, self.reads = settings.price, settings.reads or ()
+        takes_pdf = quirks.takes_pdf or model_type != ModelType.OPENAI
+        self.reads = tuple(kind for kind in family.reads if kind != PDF or takes_pdf)
         self.base_url = address._replace(query="").geturl()
         self.origin = f"{model_type}:{self.base_url}"
-        self._url = address._replace(path=address.path + self._protocol.path).geturl()
-        self._target = Target(name, self.origin, settings, quirks or Quirks())
-        self._given_key = api_key
-        self._key_variables = key_variables
-        self._needs_key = needs_key
+        # Vertex has one address for streamed replies and another for whole ones.
+        endings = {True: "streamRawPredict", False: "rawPredict"} if path.endswith(":") else {True: "", False: ""}
+        self._urls = {stream: address._replace(path=address.path + path + end).geturl() for stream, end in endings.items()}
+        self._target = Target(name, self.origin, settings, quirks, family)
+        self._keys = KeySource(api_key, tuple(key_variables), needs_key)
         self._has_connected = False
 
     @classmethod
@@ -80,62 +97,74 @@ class LLMModel(Model):
         model_type: ModelType | str,
         base_url: str,
         name: str,
-        api_key: str | None = None,
+        api_key: ApiKey | None = None,
         *,
         fallbacks: Sequence[Model] = (),
         **settings: Any,
     ) -> Model:
-        """The model `name` at `base_url`, which gets `/v1` if it has no path. No variable is read for the key.
+        """Return the model `name` at `base_url`, which gets `/v1` if it has no path. No variable is read for the key.
 
-        The settings are temperature, max_tokens, tool_choice, reasoning_effort, extra_body, extra_headers, timeout,
-        max_retries and context_window. `fallbacks` take over, in order, when the retries end.
+        `settings` are those of `ModelOptions`. `fallbacks` take over, in order, when the retries end.
+        Raises `ModelSetupError` for a wrong address, protocol or setting.
         """
-        model = cls(model_type, base_url, name, api_key, Settings.of(settings))
-        return with_fallbacks(model, fallbacks)
+        checked = Settings.of(settings)
+        model = cls(model_type, base_url, name, api_key, checked)
+        return with_fallbacks(apply_general_settings(model, checked), fallbacks)
 
     def __repr__(self) -> str:
         return f"LLMModel({self.name!r} at {self.base_url})"
 
     async def complete(self, request: ModelRequest) -> Reply:
-        payload = self._protocol.encode(request, self._target_of(request))
-        retries = 0
+        """Send the request, with retries, and return the reply. Raises `ModelError` when the retries end."""
+        target = self._target_of(request)
+        payload = self._protocol.encode(request, target)
+        retries, replays_reasoning = 0, True
         while True:
+            key = await self._keys.get(self._where())
             try:
-                return await self._attempt(request, payload)
+                return await self._attempt(request, payload, key)
             except Fault as fault:
-                error, delay = self._error(fault), fault.delay(retries)
-            # Raised out here so that the fault, whose words may hold the key, is not the error's context.
-            if delay is None or retries >= self._target.settings.max_retries:
+                error, delay = self._error(fault, key), fault.delay(retries)
+                must_drop_reasoning = replays_reasoning and fault.rejects_reasoning()
+            if must_drop_reasoning:
+                payload, replays_reasoning = self._protocol.encode(_without_reasoning(request), target), False
+                request.on_delta("model_retried", f"{error} The request is sent again without earlier reasoning.")
+                continue
+            # The error is raised outside `except`, so that the fault, whose text may hold the key, is not its context.
+            if delay is None or retries >= target.settings.max_retries:
                 raise error
             request.on_delta("model_retried", str(error))
             await asyncio.sleep(delay)
             retries += 1
 
-    def _target_of(self, request: ModelRequest) -> Target:
-        """A forced call is made once for each user message. Forced again after its result, no run would ever end."""
-        settings = self._target.settings
-        if (
-            settings.tool_choice in (None, "auto", "none")
-            or not request.messages
-            or request.messages[-1].role != "tool"
-        ):
-            return self._target
-        return replace(self._target, settings=replace(settings, tool_choice=None))
-
     async def aclose(self) -> None:
+        """Close this event loop's idle connections to the server. A `transport` that the user gave stays open."""
         if self._has_connected:
             from regnexe_core.models.http import pool
 
-            await pool.close(self._url)
+            for url in set(self._urls.values()):
+                await pool.close(url)
 
-    async def _attempt(self, request: ModelRequest, payload: bytes) -> Reply:
-        headers = self._headers()
-        from regnexe_core.models.http import pool  # httpx is slow to import.
+    def _target_of(self, request: ModelRequest) -> Target:
+        """A call is forced only once for each user message. If it were forced after its result too, no run would end."""
+        target = self._target
+        if target.settings.tool_choice in (None, "auto", "none"):
+            return target
+        if target.family.takes_forced_calls and not (request.messages and request.messages[-1].role == "tool"):
+            return target
+        return replace(target, settings=replace(target.settings, tool_choice=None))
+
+    async def _attempt(self, request: ModelRequest, payload: bytes, key: str | None) -> Reply:
+        url, headers, settings = self._urls[bool(request.stream)], self._headers(key), self._target.settings
+        if request_log.isEnabledFor(logging.DEBUG):
+            text = without_secrets(payload.decode(), self._secrets(key))
+            request_log.debug("POST %s\n%s", url.partition("?")[0], text)
+        from regnexe_core.models.http import pool  # It imports httpx, which is slow to import.
 
         self._has_connected = True
-        reader = self._protocol.reader(request.on_delta)
+        reader = self._protocol.reader(request.on_delta, self._target.family)
         body = Body(reader)
-        async with pool.post(self._url, headers, payload, self._target.settings.timeout) as response:
+        async with pool.post(url, headers, payload, settings.timeout, settings.transport) as response:
             if not response.is_success:
                 raise refused(response.status_code, response.headers, await _start_of(response))
             chunks = response.aiter_bytes()
@@ -148,19 +177,18 @@ class LLMModel(Model):
                             async for _ in chunks:
                                 pass
                     break
-        return Reply(*body.finish(), model=self.name, origin=self.origin)
+        parts, stop, usage = body.finish()
+        if reader.cache_write_tokens and isinstance(self.price, ListedPrice):
+            # `Usage` does not count the tokens written to the cache, so their surcharge can be worked out only here.
+            usage = replace(usage, cost=self.price(usage, reader.cache_write_tokens))
+        return Reply(parts, stop, usage, model=self.name, origin=self.origin)
 
-    def _key(self) -> str | None:
-        keys = (self._given_key, *map(os.environ.get, self._key_variables))
-        return next((key.strip() for key in keys if key and key.strip()), None)
-
-    def _headers(self) -> dict[str, str]:
-        key = self._key()
-        if self._needs_key and not key:
-            raise ModelSetupError(f"{self._where()} needs a key. Set {' or '.join(self._key_variables)}.")
-        headers = _HEADERS | self._protocol.headers(key)
+    def _headers(self, key: str | None) -> dict[str, str]:
+        headers = _HEADERS | self._protocol.headers(key, self._target)
         for name, value in (self._target.settings.extra_headers or {}).items():
-            headers[name.lower()] = str(value).strip()
+            name, value = name.lower(), str(value).strip()
+            # This header is a list, and the request's body depends on the entries that the protocol put in it.
+            headers[name] = f"{headers[name]},{value}" if name == "anthropic-beta" and name in headers else value
         for name, value in headers.items():
             if not (value.isascii() and value.isprintable() and re.fullmatch(r"[\w-]+", name, re.ASCII)):
                 raise ModelSetupError(
@@ -169,18 +197,42 @@ class LLMModel(Model):
                 )
         return headers
 
-    def _error(self, fault: Fault) -> ModelError:
+    def _secrets(self, key: str | None) -> list[str]:
+        """Return the key and all else that may be one: the last word of each extra header, and the URL's parameters."""
         headers = (self._target.settings.extra_headers or {}).values()
-        secrets = [self._key() or "", *(str(value).strip().rpartition(" ")[2] for value in headers)]
-        secrets += (pair.partition("=")[2] for pair in urlsplit(self._url).query.split("&"))
-        return fault.to_error(self._where(), secrets)
+        parameters = urlsplit(self._urls[True]).query.split("&")
+        return [
+            key or "",
+            *(str(value).strip().rpartition(" ")[2] for value in headers),
+            *(parameter.partition("=")[2] for parameter in parameters),
+        ]
+
+    def _error(self, fault: Fault, key: str | None) -> ModelError:
+        return fault.to_error(self._where(), self._secrets(key), self._advice(fault))
+
+    def _advice(self, fault: Fault) -> str:
+        """Return a sentence that says what to do about a failure, where we can tell."""
+        if (kind := fault.error_type()) is ModelKeyError:
+            return self._keys.advice()
+        if kind is ContextTooLongError:
+            return "Send less, or set context_window so that conversations are compacted in time."
+        if fault.lacks_model():
+            return f"Check that the server has a model named {self.name!r}, and that the base URL is right."
+        if fault.rejects_files():
+            return 'If this model does not read such files, say what it reads, as in reads=["text/*"].'
+        return ""
 
     def _where(self) -> str:
         return f"Model {self.name!r} at {self.base_url}"
 
 
+def _without_reasoning(request: ModelRequest) -> ModelRequest:
+    """Return the request with its messages marked as another server's, whose reasoning and signatures are not sent."""
+    return replace(request, messages=[replace(each, origin="") if each.origin else each for each in request.messages])
+
+
 def _address(base_url: str, protocol_path: str) -> SplitResult:
-    # The URL is not quoted: with the arguments in the wrong order it is a key.
+    # The message does not quote the URL, because a caller who swaps two arguments passes the key here.
     problem = ModelSetupError("A base URL must look like https://host/v1 or http://localhost:8080. Correct it.")
     try:
         url = urlsplit(base_url.strip())

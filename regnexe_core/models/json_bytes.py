@@ -1,6 +1,7 @@
-"""JSON to and from bytes, with lone surrogates (legal in Python and in JSON, but not in UTF-8) made harmless."""
+"""Converts JSON to and from bytes. Lone surrogates, which Python and JSON allow but UTF-8 does not, are repaired."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
@@ -12,6 +13,7 @@ def mend(text: str) -> str:
 
 
 def dump(value: Any) -> bytes:
+    """Return a value as compact JSON in UTF-8."""
     try:
         return to_json(value, inf_nan_mode="null")
     except (PydanticSerializationError, UnicodeError):
@@ -19,7 +21,7 @@ def dump(value: Any) -> bytes:
 
 
 def load(data: bytes) -> Any:
-    """Raises `ValueError`. Lone surrogates stay, as the other half may come with the next piece of a stream."""
+    """Parse JSON, or raise `ValueError`. A lone surrogate is kept, as its other half may be in the next event."""
     try:
         return from_json(data, cache_strings="keys")
     except ValueError:
@@ -29,10 +31,20 @@ def load(data: bytes) -> Any:
             raise ValueError("the JSON is nested too deeply") from None
 
 
+def with_commas(items: Sequence[bytes]) -> list[bytes]:
+    """Return encoded items with a comma between each two. They are not joined, because an item may hold a big file."""
+    pieces = [b","] * (2 * len(items) - 1)
+    pieces[::2] = items
+    return pieces
+
+
 def join_object(fields: dict[str, Any], **arrays: list[bytes]) -> bytes:
-    """The object `fields`, which is not empty, with arrays of encoded items. Empty arrays are left out."""
+    """Return the object `fields`, which is not empty, with further arrays. Empty arrays are left out.
+
+    Each array is given as the encoded pieces between its brackets, as `with_commas` returns them.
+    """
     pieces = [dump(fields)[:-1]]
-    for name, items in arrays.items():
-        if items:
-            pieces += (f',"{name}":['.encode(), b",".join(items), b"]")
+    for name, content in arrays.items():
+        if content:
+            pieces += (f',"{name}":['.encode(), *content, b"]")
     return b"".join([*pieces, b"}"])

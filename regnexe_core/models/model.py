@@ -1,11 +1,13 @@
 """What the loop needs from a model."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from regnexe_core.models.messages import Json, Message, Reply, ToolSpec, Usage
+from regnexe_core.plugins.files import File
 
 DeltaType = Literal["text_delta", "reasoning_delta", "model_retried"]
 Price = Sequence[float] | Callable[[Usage], float | None]
@@ -54,15 +56,24 @@ class Model(ABC):
         """Release what this model holds on the running event loop. It can be used again afterwards."""
 
     async def ask(
-        self, prompt: str | Sequence[Message | Json], *, tools: Sequence[Any] = (), stream: bool = True
+        self,
+        prompt: str | Sequence[Message | Reply | Json],
+        *,
+        tools: Sequence[Any] = (),
+        files: Sequence[File | str | os.PathLike[str]] = (),
+        stream: bool = True,
     ) -> Reply:
         """Send one request, outside any agent, and return the reply. The tool calls in it are not run.
 
-        `prompt` is a text, or a list of `Message` objects or of dicts as Chat Completions has them.
+        `prompt` is a text, or a list of `Message` objects or of dicts as Chat Completions has them. `files` go with
+        the last message; one that this model does not read is only described to it.
+
         Raises `ModelSetupError` for a prompt or tool that cannot be read, and `ModelError` if the request fails.
         """
-        from regnexe_core.models.ask_inputs import to_messages, to_tool_spec
+        from regnexe_core.models.ask_inputs import to_messages, to_tool_spec, with_files
+        from regnexe_core.models.file_parts import for_reader
         from regnexe_core.models.prices import priced
 
         specs = [to_tool_spec(tool) for tool in tools]
-        return priced(self, await self.complete(ModelRequest(to_messages(prompt, self.origin), specs, stream=stream)))
+        messages = [for_reader(each, self.reads) for each in with_files(to_messages(prompt, self.origin), files)]
+        return priced(self, await self.complete(ModelRequest(messages, specs, stream=stream)))

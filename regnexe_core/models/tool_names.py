@@ -1,4 +1,4 @@
-"""The names that capabilities go by on the wire."""
+"""Turns a capability's id into the function name that a model sees."""
 
 import re
 from functools import lru_cache
@@ -11,7 +11,7 @@ _FORBIDDEN = re.compile(r"[^A-Za-z0-9_-]+")
 
 @lru_cache(maxsize=65_536)
 def wire_name(capability_id: str, *, distinct: bool = False) -> str:
-    """The id with `__` for `.`; where a vendor would refuse that, a near name that ends in a hash of the id.
+    """Return the id with `__` for each dot. If a vendor would refuse that, return a similar name that ends in a hash.
 
     `distinct` asks for the hash in any case, to tell apart ids such as "a.b" and "a__b".
     """

@@ -1,4 +1,4 @@
-"""How a request fails: the vendor's words, the type of error, and whether and when to try again."""
+"""Classifies a failed request: finds the vendor's message, picks the type of error, and says when to try again."""
 
 import html
 import random
@@ -12,66 +12,101 @@ from regnexe_core.models.json_bytes import dump, load, mend
 
 _FIRST_DELAY, _LONGEST_DELAY, _LONGEST_RETRY_AFTER = 0.5, 8.0, 120.0
 _MAX_WORDS_LENGTH = 4_000
-_SHORTEST_SECRET = 6  # Placeholders such as "x" would blank out the vendor's words.
+_SHORTEST_SECRET = 6  # Hiding a placeholder key such as "x" would garble the vendor's message.
 _TOO_LONG = (
     r"context[_ ](length|window|size)|(prompt|input) (is )?too long|maximum (context|prompt) length"
     r"|exceed\w* (the )?(model token limit|maximum number of tokens|max length)|range of input length"
+    r"|exceed\w* (the )?(context|configured) limit|reduce the length of the messages|maximum (context limit|input length)"
+    r"|`inputs` tokens \+ `max_new_tokens`|current length is .* while limit is|image exceeds \d+ MB"
 )
 _BAD_KEY = r"(invalid|incorrect)[_ ]api[_ -]?key|api[_ -]?key (is )?(not valid|invalid)|pass a valid api key"
+_NO_SUCH_MODEL = r"model_not_found|DeploymentNotFound|(unknown|invalid) model|model.{0,100}(not (be )?found|not exist)"
+_STALE_REASONING = r"bound to a different conversation|invalid_encrypted_content|invalid `signature` in `thinking`"
+_FILE_PARTS = r"image_url|input_image|input_file|content part|multimodal|\bvision|image input|value: file"
 _STATUS_OF_CODE = {
     "authentication_error": 401,
     "invalid_api_key": 401,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
+    "too_many_requests": 429,
     "api_error": 500,
     "server_error": 500,
+    "overloaded": 503,
+    "server_is_overloaded": 503,
+    "service_unavailable": 503,
+    "service_unavailable_error": 503,
     "overloaded_error": 529,
 }
 
 
 class Fault(Exception):
-    """One failed attempt. Its words may hold a key, so users only ever get what `to_error` makes of it."""
+    """One failed attempt. The vendor's message in `words` may hold a key, so users see only what `to_error` returns."""
 
-    def __init__(self, words: str, *, status: int | None = None, passing: bool | None = None) -> None:
+    def __init__(self, words: str, *, status: int | None = None, retryable: bool | None = None) -> None:
         self.words = words
         self.status = status
-        self.passing = (status in (408, 409, 429) or (status or 0) >= 500) if passing is None else passing
+        self.retryable = (status in (408, 409, 429) or (status or 0) >= 500) if retryable is None else retryable
         self.retry_after: float | None = None
 
     def delay(self, retries_made: int) -> float | None:
-        """The seconds to wait before the next attempt; None if another is of no use."""
-        if not self.passing:
+        """Return the seconds to wait before the next attempt, or None if another attempt would not help."""
+        if not self.retryable or self.error_type() is ContextTooLongError:
             return None
         if self.retry_after is not None:
             return self.retry_after if self.retry_after <= _LONGEST_RETRY_AFTER else None
         return min(_FIRST_DELAY * 2.0 ** min(retries_made, 10), _LONGEST_DELAY) * random.uniform(0.75, 1)
 
-    def to_error(self, where: str, secrets: Iterable[str]) -> ModelError:
-        words = self.words
-        for secret in secrets:
-            if len(secret) >= _SHORTEST_SECRET:
-                words = words.replace(secret, "[hidden]")
+    def to_error(self, where: str, secrets: Iterable[str], advice: str = "") -> ModelError:
+        """Return the error that users see: which model failed, the vendor's message without secrets, and the advice."""
+        words = without_secrets(self.words, secrets)[:_MAX_WORDS_LENGTH]
         status = f" with status {self.status}" if self.status else ""
         if (self.retry_after or 0) > _LONGEST_RETRY_AFTER:
             status += f" and asks for a wait of {self.retry_after:.0f} s"
-        return self._error_type()(mend(f"{where} failed{status}: {words[:_MAX_WORDS_LENGTH]}"), status=self.status)
+        if advice:
+            words += f" {advice}" if words.endswith((".", "!", "?")) else f". {advice}"
+        return self.error_type()(mend(f"{where} failed{status}: {words}"), status=self.status)
 
-    def _error_type(self) -> type[ModelError]:
+    def error_type(self) -> type[ModelError]:
+        """Return the class of error that this fault is reported as."""
         if self.status == 429:
             return RateLimitError
-        if self.status == 413 or re.search(_TOO_LONG, self.words, re.IGNORECASE):
+        if self.status == 413 or self._says(_TOO_LONG):
             return ContextTooLongError
-        if self.status in (401, 403) or re.search(_BAD_KEY, self.words, re.IGNORECASE):
+        if self.status in (401, 403) or self._says(_BAD_KEY):
             return ModelKeyError
         return ModelError
 
+    def lacks_model(self) -> bool:
+        """Return whether the server does not know the model or the address."""
+        return self.status == 404 or self._says(_NO_SUCH_MODEL)
+
+    def rejects_reasoning(self) -> bool:
+        """Return whether the server refused earlier reasoning that was sent back to it."""
+        return self._says(_STALE_REASONING)
+
+    def rejects_files(self) -> bool:
+        """Return whether the server seems to have refused a file in the request."""
+        return self._says(_FILE_PARTS)
+
+    def _says(self, pattern: str) -> bool:
+        return re.search(pattern, self.words, re.IGNORECASE) is not None
+
+
+def without_secrets(text: str, secrets: Iterable[str]) -> str:
+    """Return the text with "[hidden]" in place of each secret."""
+    for secret in secrets:
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[hidden]")
+    return text
+
 
 def cut_off() -> Fault:
-    return Fault("the reply was cut off before its end.", passing=True)
+    """Return the fault of a reply that ended too soon."""
+    return Fault("the reply was cut off before its end.", retryable=True)
 
 
 def reported(body: Any) -> Fault:
-    """The fault that a vendor describes in JSON."""
+    """Return the fault that a vendor describes in JSON."""
     error = body[0] if isinstance(body, list) and body else body
     if isinstance(error, dict):
         error = error.get("error") or error.get("base_resp") or error
@@ -82,18 +117,18 @@ def reported(body: Any) -> Fault:
 
 
 def refused(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
-    """The fault of a response whose status is not a success."""
+    """Return the fault of a response whose status is not a success."""
     if 300 <= status < 400:
         place = headers.get("location", "").partition("?")[0]
-        return Fault(f"it redirects to {place!r}. Keys follow no redirect: correct the base URL.", status=status)
-    passing = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
-    fault = Fault(words_of_body(body), status=status, passing=passing)
+        return Fault(f"it redirects to {place!r}. A key is not sent on: correct the base URL.", status=status)
+    retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
+    fault = Fault(words_of_body(body), status=status, retryable=retryable)
     fault.retry_after = _retry_after(headers)
     return fault
 
 
 def words_of_body(body: bytes) -> str:
-    """What a body says, be it JSON, a proxy's HTML page or plain text."""
+    """Return the message in a body, which may be JSON, a proxy's HTML page or plain text."""
     try:
         return reported(load(body.strip().removeprefix(b"data:"))).words
     except ValueError:

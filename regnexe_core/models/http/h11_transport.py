@@ -16,6 +16,7 @@ import httpx
 
 KEEP_ALIVE_SECONDS = 30
 _MAX_HEAD_BYTES = 100 * 1024
+_LARGE_BODY_BYTES = 2**20
 _NEXT_ADDRESS_SECONDS = 0.25
 
 
@@ -27,6 +28,7 @@ class DirectTransport(httpx.AsyncBaseTransport):
         self._connection: _Connection | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        """Send a request on the kept connection, or on a new one if that is closed or has been idle too long."""
         timeouts = request.extensions["timeout"]
         if self._connection is None or not self._connection.is_reusable():
             await self.aclose()
@@ -54,6 +56,7 @@ class DirectTransport(httpx.AsyncBaseTransport):
         return connection
 
     async def aclose(self) -> None:
+        """Close the connection."""
         if self._connection:
             self._connection.socket.abort()
             self._connection = None
@@ -74,7 +77,7 @@ class _Connection(asyncio.Protocol):
         if self._idle_since is None:
             self._http.receive_data(data)
             self._arrived.set()
-        else:  # It answers no request, and must not pass for the answer to the next.
+        else:  # No request is open, and these bytes must not be taken for the answer to the next one.
             self.socket.abort()
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -94,7 +97,10 @@ class _Connection(asyncio.Protocol):
         try:
             head = h11.Request(method=request.method, target=request.url.raw_path, headers=request.headers.raw)
             events = (head, h11.Data(request.content), h11.EndOfMessage())
-            self.socket.write(b"".join(self._http.send(event) or b"" for event in events))
+            pieces = [piece for event in events for piece in self._http.send_with_data_passthrough(event) or ()]
+            # A small request goes out in one packet. A large one, which holds a file, is not copied to join its head.
+            for piece in pieces if len(request.content) > _LARGE_BODY_BYTES else [b"".join(pieces)]:
+                self.socket.write(memoryview(piece))
         except h11.LocalProtocolError as error:
             raise httpx.LocalProtocolError(str(error)) from error
 
@@ -105,7 +111,7 @@ class _Connection(asyncio.Protocol):
         return event
 
     async def body(self, timeout: float | None) -> AsyncIterator[bytes]:
-        """Each piece is all that has arrived, in however many chunks it was sent."""
+        """Yield the body. Each piece holds all that has arrived so far, however many chunks the server sent."""
         while True:
             piece = bytearray()
             try:

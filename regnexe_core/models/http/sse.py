@@ -4,7 +4,7 @@ from codecs import BOM_UTF8
 
 
 class EventParser:
-    """Gives each event as its name (empty if it has none) and its data."""
+    """Parses one stream. An event is a pair of its name, which may be empty, and its data."""
 
     def __init__(self) -> None:
         self._unfinished_line: list[bytes] = []
@@ -13,6 +13,7 @@ class EventParser:
         self._data: list[bytes] = []
 
     def feed(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
+        """Take the next bytes of the stream, and return the events that they complete."""
         events = []
         for line in self._whole_lines(chunk):
             if line.startswith(b"data: "):
@@ -27,7 +28,7 @@ class EventParser:
         return events
 
     def finish(self) -> list[tuple[bytes, bytes]]:
-        """The last event, where a server left out the blank line after it."""
+        """Return the last event, if the server left out the blank line after it."""
         return self.feed(b"\n\n")
 
     def _whole_lines(self, chunk: bytes) -> list[bytes]:

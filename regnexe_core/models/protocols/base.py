@@ -1,95 +1,80 @@
 """What a wire protocol implements. Nothing behind this interface does I/O."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
-
-from regnexe_core.errors import ModelSetupError, did_you_mean
+from regnexe_core.models.families import Family
 from regnexe_core.models.messages import Json, Part, Stop, Usage
 from regnexe_core.models.model import DeltaType, ModelRequest
-from regnexe_core.plugins.schema.arguments import validation_faults
+from regnexe_core.models.settings import Settings
 
 OnDelta = Callable[[DeltaType, str], None]
 
 
 @dataclass(frozen=True)
-class Settings:
-    """What a user can set on a model. None leaves the choice to the vendor."""
-
-    temperature: float | None = None
-    max_tokens: PositiveInt | None = None
-    tool_choice: str | Json | None = None
-    """"auto", "none", "required", a tool's id, or an object in the vendor's own shape."""
-    reasoning_effort: str | None = None
-    extra_body: Mapping[str, Any] | None = field(default=None, repr=False)
-    extra_headers: Mapping[str, str] | None = field(default=None, repr=False)
-    timeout: PositiveFloat | None = 300
-    """The longest silence from the vendor, in seconds."""
-    max_retries: NonNegativeInt = 2
-    context_window: PositiveInt | None = None
-    price: tuple[float, ...] | None = None
-    reads: tuple[str, ...] | None = None
-
-    @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> "Settings":
-        known = [setting.name for setting in fields(cls)]
-        for name in keywords:
-            if name not in known:
-                raise ModelSetupError(
-                    f"A model has no setting {name!r}.{did_you_mean(name, known)} The settings are {', '.join(known)}; "
-                    "put a vendor's own fields in extra_body."
-                )
-        if keywords.get("tool_choice") == "any":  # Anthropic's word for it.
-            keywords = {**keywords, "tool_choice": "required"}
-        try:
-            return TypeAdapter(cls).validate_python(keywords) if keywords else cls()
-        except ValidationError as error:
-            raise ModelSetupError(f"A model's setting is wrong: {'; '.join(validation_faults(error))}.") from None
-
-
-@dataclass(frozen=True)
 class Quirks:
-    """Where a vendor departs from what most accept."""
+    """Where a vendor's server departs from what most accept. What depends on the model is in its `Family`."""
 
     max_tokens_field: str = "max_tokens"
     takes_output_schema: bool = False
+    takes_stream_options: bool = True
+    takes_pdf: bool = False
+    """On Chat Completions, the server accepts `file` parts. Most servers of that protocol do not."""
     needs_reasoning_field: bool = False
     """Every assistant message must have `reasoning_content`, if only an empty one."""
     needs_text_beside_calls: bool = False
     one_system_message: bool = False
+    needs_responses_for_tools: bool = False
+    """The server is OpenAI's own, so a family with `needs_responses` is served through that protocol."""
+    bearer_token: bool = False
+    """On the Messages protocol, the key goes in `authorization` and not in `x-api-key`."""
+    model_in_url: bool = False
+    """On the Messages protocol, the model is named in the address and not in the body, as Vertex has it."""
 
 
 @dataclass(frozen=True)
 class Target:
-    """Whom a request is encoded for."""
+    """The model that a request is encoded for."""
 
     model: str
     origin: str
     settings: Settings
     quirks: Quirks
+    family: Family
+
+    @property
+    def temperature(self) -> float | None:
+        """The user's temperature, or None where the model would refuse the request for it."""
+        allowed = self.family.takes_temperature_while_reasoning or self.settings.reasoning_effort == "none"
+        return self.settings.temperature if allowed and self.family.takes_temperature else None
 
 
 class Reader(Protocol):
     """Reads one reply, from a whole body or from events. Each method may raise `Fault`."""
 
     done: bool
-    """The stream has said that nothing follows."""
+    """Whether the stream has said that nothing follows."""
+    cache_write_tokens: int
+    """How many of the input tokens the vendor wrote to its cache, for which it may charge more."""
 
-    def read_body(self, body: Json) -> None: ...
+    def read_body(self, body: Json) -> None:
+        """Read a reply that came as one JSON object."""
 
-    def read_event(self, name: bytes, data: bytes) -> None: ...
+    def read_event(self, name: bytes, data: bytes) -> None:
+        """Read one server-sent event."""
 
     def finish(self) -> tuple[tuple[Part, ...], Stop, Usage]:
-        """What was read. A reply that was cut off is a `Fault`."""
+        """Return what was read. A reply that was cut off raises `Fault`."""
 
 
 @dataclass(frozen=True)
 class WireProtocol:
+    """The functions that make up one protocol."""
+
     path: str
-    """Follows the base URL."""
-    headers: Callable[[str | None], dict[str, str]]
-    """Takes the key, if there is one."""
+    """What is added to the base URL."""
+    headers: Callable[[str | None, Target], dict[str, str]]
+    """Returns a request's headers for the key, if there is one."""
     encode: Callable[[ModelRequest, Target], bytes]
-    reader: Callable[[OnDelta], Reader]
+    reader: Callable[[OnDelta, Family], Reader]

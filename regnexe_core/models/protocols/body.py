@@ -1,4 +1,4 @@
-"""The body of a successful response, read as what it is: vendors mislabel it, or stream when not asked to."""
+"""Reads the body of a successful response, as a stream of events or as one JSON object."""
 
 from codecs import BOM_UTF8
 
@@ -13,15 +13,18 @@ _PADDING = b" \t\r\n" + BOM_UTF8
 
 
 class Body:
+    """Tells the two forms apart by their content, because vendors mislabel them or stream when not asked to."""
+
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._parser = EventParser()
         self._size = 0
         self._first_byte = b""
         self._before_events: list[bytes] | None = []
-        """All that came so far, until an event shows that this is a stream."""
+        """The bytes so far. It becomes None when an event shows that this is a stream."""
 
     def feed(self, chunk: bytes) -> None:
+        """Take the next bytes of the body. Raises `Fault` if they report an error or break the protocol."""
         self._size += len(chunk)
         if self._size > MAX_REPLY_BYTES:
             raise Fault(f"the reply is larger than {MAX_REPLY_BYTES >> 20} MiB. Set max_tokens.")
@@ -33,6 +36,7 @@ class Body:
         self._read_events(self._parser.feed(chunk))
 
     def finish(self) -> tuple[tuple[Part, ...], Stop, Usage]:
+        """Return the reply's parts, why it stopped and its usage. Raises `Fault` if it is not whole."""
         self._read_events(self._parser.finish())
         try:
             if self._before_events is not None:
@@ -55,7 +59,7 @@ class Body:
         try:
             body = load(data)
         except ValueError:
-            if self._first_byte in b"{[:de":  # Nothing, or the start of JSON or of an event.
+            if self._first_byte in b"{[:de":  # The body is empty, or starts as JSON or an event does.
                 raise cut_off() from None
             raise Fault(f"this is not a model's reply, so check the base URL: {words_of_body(data[:65_536])}") from None
         if not isinstance(body, dict):

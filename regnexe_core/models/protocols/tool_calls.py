@@ -1,4 +1,4 @@
-"""Tool calls as models write them, made fit to run or marked as unfit."""
+"""Reads the tool calls that models write, and marks those whose arguments are malformed."""
 
 import json
 import os
@@ -13,7 +13,10 @@ from regnexe_core.models.messages import Json, ToolCall
 
 
 def read_call(call_id: str, name: str, arguments: Any, *, opaque: Json | None = None, cut: bool = False) -> ToolCall:
-    """`arguments` is JSON text or a value. With `cut`, a token limit ended the reply: none means "not yet"."""
+    """Return a call whose `arguments` are JSON text or a value.
+
+    `cut` says that a token limit ended the reply here. Missing arguments then make the call malformed.
+    """
     text = mend(arguments) if isinstance(arguments, str) else dump(arguments).decode()
     parsed = {} if text.strip() in ("", "null") and not cut else _parse(text)
     if isinstance(parsed, dict):
@@ -22,6 +25,7 @@ def read_call(call_id: str, name: str, arguments: Any, *, opaque: Json | None = 
 
 
 def with_distinct_ids(calls: Iterable[ToolCall]) -> list[ToolCall]:
+    """Return the calls, with a new id for each whose id is empty or repeats an earlier one."""
     by_id: dict[str, ToolCall] = {}
     for call in calls:
         if not call.id or call.id in by_id:

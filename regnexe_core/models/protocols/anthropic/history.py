@@ -1,12 +1,14 @@
-"""A history, whoever wrote it, as the turns that Messages accepts."""
+"""Turns a conversation, whichever vendor wrote it, into the alternating turns that Messages accepts."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from regnexe_core.models.file_parts import as_base64, as_text, is_text
 from regnexe_core.models.json_bytes import dump
 from regnexe_core.models.messages import AnyPart, Json, Message, Reasoning, Text, ToolCall, ToolResult
 from regnexe_core.models.tool_names import wire_name
+from regnexe_core.plugins.files import File
 
 _FORBIDDEN = re.compile(r"[^a-zA-Z0-9_-]")
 _MAX_NAME_LENGTH = 64
@@ -22,9 +24,11 @@ class Turn:
     results: int = 0
     """How many of the blocks are tool results, which must come first."""
     thinks: bool = False
+    """Whether the turn starts with a message that has a thinking block."""
 
 
 def to_turns(messages: Sequence[Message], origin: str) -> list[Turn]:
+    """Return the turns of all messages but the system's. Reasoning is kept only if it came from `origin`."""
     spoken = [message for message in messages if message.role != "system"]
     ids = _CallIds()
     turns: list[Turn] = []
@@ -39,7 +43,7 @@ def to_turns(messages: Sequence[Message], origin: str) -> list[Turn]:
 
 
 def began_without_thinking(turns: Sequence[Turn]) -> bool:
-    """Whether the model is amid a round of tool calls whose first turn has no thinking block."""
+    """Return whether the model is in the middle of a round of tool calls whose first turn has no thinking block."""
     thinks = True
     for turn in reversed(turns):
         if turn.role == "assistant":
@@ -50,19 +54,20 @@ def began_without_thinking(turns: Sequence[Turn]) -> bool:
 
 
 def call_name(call: ToolCall) -> str:
+    """Return a call's name, changed if Messages would refuse it."""
     fits = 0 < len(call.name) <= _MAX_NAME_LENGTH and not _FORBIDDEN.search(call.name)
     return call.name if fits else wire_name(call.name)
 
 
 class _CallIds:
-    """Ids that are legal and unique. Each depends on earlier messages only, so the prompt's cached start stays put."""
+    """Makes call ids valid and unique. Each depends only on earlier messages, so the vendor's cache stays valid."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
         self._latest: dict[str, str] = {}
 
     def of(self, message: Message) -> tuple[str, ...]:
-        """One id for each part, empty for those that need none."""
+        """Return one id for each part. It is empty for a part that needs none."""
         return tuple(map(self._of_part, message.parts))
 
     def _of_part(self, part: AnyPart) -> str:
@@ -120,17 +125,30 @@ def _blocks(message: Message, is_own: bool, ids: tuple[str, ...]) -> Iterator[Js
             case Reasoning() if opaque.get("type"):
                 yield opaque
             case ToolCall():
-                own = {
-                    name: value for name, value in opaque.items() if name != "extra_content"
-                }  # That one is Gemini's.
+                # `extra_content` is Gemini's signature, which a caller of `Model.ask` may have left in a dict.
+                own = {name: value for name, value in opaque.items() if name != "extra_content"}
                 yield {"type": "tool_use", "id": call_id, "name": call_name(part), "input": part.arguments, **own}
             case ToolResult():
                 yield _result(part, call_id)
+            case File():
+                yield _file(part)
+
+
+def _file(file: File) -> Json:
+    if is_text(file.media_type):
+        return {"type": "text", "text": as_text(file)}
+    source = {"type": "base64", "media_type": file.media_type, "data": as_base64(file)}
+    if file.media_type.startswith("image/"):
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source, "title": file.name}
 
 
 def _result(result: ToolResult, call_id: str) -> Json:
     block: Json = {"type": "tool_result", "tool_use_id": call_id}
-    if result.text.strip():
+    if result.files:
+        said = [{"type": "text", "text": result.text}] if result.text.strip() else []
+        block["content"] = [*said, *map(_file, result.files)]
+    elif result.text.strip():
         block["content"] = result.text
     if result.is_error:
         block.setdefault("content", "The tool failed.")  # An empty error is refused.

@@ -1,9 +1,10 @@
-"""Reading a Messages reply. A whole message is read as a stream whose blocks come complete."""
+"""Reads a Messages reply. A whole message is read as a stream whose blocks come complete."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from regnexe_core.models.families import Family
 from regnexe_core.models.http.errors import Fault, cut_off, reported, words_of_body
 from regnexe_core.models.json_bytes import dump, load, mend
 from regnexe_core.models.messages import Json, Part, Reasoning, Stop, Text, ToolCall, Usage
@@ -13,6 +14,7 @@ from regnexe_core.models.protocols.tool_calls import read_call, with_distinct_id
 
 _REFUSED = ("refusal", "content_filter", "sensitive")
 _OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded", "length")
+_PAUSED = ("pause_turn", "compaction")
 _FAILED = ("schema_enforcement_failed", "error")
 _SHOWN_AS: dict[str, DeltaType] = {"text": "text_delta", "thinking": "reasoning_delta"}
 _STREAMED_FIELDS = ("text", "thinking", "partial_json")
@@ -30,7 +32,7 @@ class _Block:
         return mend("".join(self.pieces[name]))
 
     def to_part(self, cut: bool) -> Part | None:
-        """With `cut`, the reply was stopped during this block or right after it."""
+        """Return the block as a part, or None if it is empty. `cut` says that the reply was stopped at this block."""
         if self.kind == "tool_use":
             return self._call(cut)
         if self.kind == "text":
@@ -54,7 +56,7 @@ class _Block:
         return call
 
     def _vendors_own(self, cut: bool) -> Reasoning | None:
-        """Redacted thinking, a server's tool or its result, a compaction, or a kind yet to come: kept to go back."""
+        """Keep a block that only the vendor reads, such as redacted thinking or a server's tool, to send it back."""
         if not self.kind.endswith("tool_use"):
             return Reasoning("", _mended(self.fields))
         call = self._call(cut)
@@ -62,8 +64,11 @@ class _Block:
 
 
 class MessagesReader:
-    def __init__(self, on_delta: OnDelta) -> None:
+    """The `Reader` of Messages."""
+
+    def __init__(self, on_delta: OnDelta, family: Family) -> None:
         self.done = False
+        self.cache_write_tokens = 0
         self._on_delta = on_delta
         self._blocks: list[_Block] = []
         self._block_at: dict[int | None, _Block] = {}
@@ -71,12 +76,14 @@ class MessagesReader:
         self._counts: dict[str, int] = {}
 
     def read_body(self, body: Json) -> None:
+        """Read a reply that came as one JSON object."""
         if _is_error(body) or not ("content" in body or body.get("type") == "message"):
             raise reported(body)
         self._read_message(body)
         self.done = True
 
     def read_event(self, name: bytes, data: bytes) -> None:
+        """Read one server-sent event."""
         if name == b"ping" or data.strip() in (b"", b"[DONE]"):
             return
         if name == b"error" and not data.startswith(b"{"):
@@ -84,7 +91,7 @@ class MessagesReader:
         try:
             event = load(data)
         except ValueError:
-            raise Fault(f"the reply was cut off or garbled, at: {words_of_body(data)}", passing=True) from None
+            raise Fault(f"the reply was cut off or garbled, at: {words_of_body(data)}", retryable=True) from None
         if not isinstance(event, dict):
             return
         if name == b"error" or _is_error(event):
@@ -105,10 +112,11 @@ class MessagesReader:
                 self.done = True
 
     def finish(self) -> tuple[tuple[Part, ...], Stop, Usage]:
+        """Return what was read. Raises `Fault` if the reply was cut off or the vendor ended it with an error."""
         if not self.done and not self._stop_reason:
             raise cut_off()
         if self._stop_reason in _FAILED:
-            raise Fault(f"the vendor ended the reply with {self._stop_reason!r}.", passing=True)
+            raise Fault(f"the vendor ended the reply with {self._stop_reason!r}.", retryable=True)
         stopped_early = self._stop_reason in _OUT_OF_ROOM + _REFUSED
         parts = [block.to_part(stopped_early and block is self._blocks[-1]) for block in self._blocks]
         calls = with_distinct_ids(part for part in parts if isinstance(part, ToolCall))
@@ -140,7 +148,7 @@ class MessagesReader:
             block = self._start_block(index, {"type": kind})
         if block is None:
             if kind == "input_json":
-                raise Fault("the reply has input for a tool call that it never started.", passing=True)
+                raise Fault("the reply has input for a tool call that it never started.", retryable=True)
         elif kind == "citations":
             block.fields["citations"] = [*(block.fields.get("citations") or ()), delta.get("citation")]
         elif kind in ("signature", "compaction"):
@@ -158,11 +166,12 @@ class MessagesReader:
     def _read_usage(self, usage: Json) -> None:
         """Counts are totals so far, and one that is left out has not changed."""
         self._counts.update({name: int(count) for name, count in usage.items() if isinstance(count, int | float)})
+        self.cache_write_tokens = self._counts.get("cache_creation_input_tokens", 0)
 
     def _usage(self) -> Usage:
         count = self._counts.get
         cached = count("cache_read_input_tokens", 0)
-        prompt = count("input_tokens", 0) + count("cache_creation_input_tokens", 0) + cached
+        prompt = count("input_tokens", 0) + self.cache_write_tokens + cached
         return Usage(prompt, count("output_tokens", 0), cached)
 
     def _stop(self, calls: list[ToolCall]) -> Stop:
@@ -170,7 +179,9 @@ class MessagesReader:
             return "refusal"
         if self._stop_reason in _OUT_OF_ROOM:
             return "length"
-        return "tool_calls" if calls else "end"
+        if calls:
+            return "tool_calls"
+        return "paused" if self._stop_reason in _PAUSED else "end"
 
 
 def _is_error(body: Json) -> bool:

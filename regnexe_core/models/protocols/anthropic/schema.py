@@ -1,4 +1,4 @@
-"""An answer's schema in the subset of JSON Schema that Claude can be held to."""
+"""Narrows an answer's schema to the subset of JSON Schema that Claude can be held to."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ _MAX_OPTIONAL, _MAX_UNIONS, _MAX_NODES = 24, 16, 2_000
 
 
 def strict_schema(schema: Json) -> Json | None:
-    """None if the subset would forbid answers that `schema` allows. Bounds are left to the prompt and validation."""
+    """Return the narrowed schema, or None if it would forbid valid answers. Bounds such as `minimum` are dropped."""
     try:
         return _Narrowing(schema.get("$defs") or {}).narrow(schema, ())
     except _InexpressibleError:

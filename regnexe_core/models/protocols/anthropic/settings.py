@@ -1,56 +1,52 @@
-"""Settings as the fields that each generation of Claude takes."""
-
-import re
+"""Turns a model's settings into the fields of a Messages request."""
 
 from regnexe_core.errors import ModelSetupError
+from regnexe_core.models.families import Family
 from regnexe_core.models.messages import Json
 from regnexe_core.models.model import ModelRequest
 from regnexe_core.models.protocols.anthropic.schema import strict_schema
 from regnexe_core.models.protocols.base import Target
 from regnexe_core.models.tool_names import wire_name
 
-_Version = tuple[int, int]
-
-_NOT_CLAUDE = (0, 0)
 _LEAST_BUDGET = 1_024
 _BUDGETS = {"minimal": 1_024, "low": 2_048, "medium": 8_192, "high": 16_384, "xhigh": 24_576, "max": 24_576}
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 
 
 def to_fields(request: ModelRequest, target: Target, *, began_without_thinking: bool) -> Json:
-    settings, version = target.settings, _version(target.model)
+    """Return the fields of a request other than its system prompt, its messages and our tools."""
+    settings, family = target.settings, target.family
     extra = dict(settings.extra_body or {})
-    fields: Json = {
-        "model": target.model,
+    effort = "low" if settings.reasoning_effort == "none" and family.always_thinks else settings.reasoning_effort
+    fields: Json = {"anthropic_version": "vertex-2023-10-16"} if target.quirks.model_in_url else {"model": target.model}
+    fields |= {
         "stream": request.stream,
-        "max_tokens": extra.get("max_tokens") or settings.max_tokens or _default_max_tokens(version),
+        "max_tokens": extra.get("max_tokens") or settings.max_tokens or family.default_max_tokens,
         "tool_choice": _tool_choice(settings.tool_choice) if request.tools or extra.get("tools") else None,
     }
     # Thinking cannot be combined with a forced call.
-    if settings.reasoning_effort and (fields["tool_choice"] or {}).get("type") not in ("any", "tool"):
-        fields["thinking"] = _thinking(settings.reasoning_effort, version, fields["max_tokens"])
-    output_config = _output_config(request, target, version) | (extra.pop("output_config", None) or {})
+    if effort and (fields["tool_choice"] or {}).get("type") not in ("any", "tool"):
+        fields["thinking"] = _thinking(effort, family, fields["max_tokens"])
+    output_config = _output_config(request, effort, family) | (extra.pop("output_config", None) or {})
     fields |= {"output_config": output_config or None, **extra}
+    if family.binds_thinking:
+        fields["thinking"] = _dropping_stale_blocks(fields.get("thinking") or {})
     thinking = (fields.get("thinking") or {}).get("type", "disabled")
     if thinking == "enabled" and began_without_thinking:
-        fields["thinking"], thinking = None, "disabled"  # It cannot be switched on amid a round of tool calls.
+        fields["thinking"], thinking = None, "disabled"  # Thinking cannot start in the middle of a round of calls.
     if thinking == "disabled":  # Thinking allows no temperature but the default.
-        fields.setdefault("temperature", settings.temperature)
+        fields.setdefault("temperature", target.temperature)
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _version(model: str) -> _Version:
-    """Of claude-3-5-haiku, claude-opus-4-20250514, anthropic/claude-sonnet-4.5 and the like."""
-    if found := re.search(r"claude-(?:[a-z]+-)?(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)", model.lower()):
-        return int(found[1]), int(found[2] or 0)
-    return (5, 0) if "claude-mythos" in model.lower() else _NOT_CLAUDE
+def _dropping_stale_blocks(thinking: Json) -> Json:
+    """Ask the vendor to drop thinking blocks that no longer fit the conversation, and not to refuse the request.
 
-
-def _default_max_tokens(version: _Version) -> int:
-    """The field is required, and a value above the model's own limit is refused."""
-    if version >= (3, 7):
-        return 32_000
-    return 4_096 if version == (3, 0) else 8_192
+    They stop fitting whenever the prompt, the tools or earlier messages change, as after a search or a compaction.
+    """
+    if thinking.get("type", "adaptive") != "adaptive":
+        return thinking
+    return {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}, **thinking}
 
 
 def _tool_choice(choice: str | Json | None) -> Json | None:
@@ -59,10 +55,10 @@ def _tool_choice(choice: str | Json | None) -> Json | None:
     return {"type": _CHOICES[choice]} if choice in _CHOICES else {"type": "tool", "name": wire_name(choice)}
 
 
-def _thinking(effort: str, version: _Version, max_tokens: int) -> Json:
+def _thinking(effort: str, family: Family, max_tokens: int) -> Json:
     if effort == "none":
         return {"type": "disabled"}
-    if version >= (4, 6):
+    if family.thinks_adaptively:
         return {"type": "adaptive", "display": "summarized"}
     if effort not in _BUDGETS:
         raise ModelSetupError(f"There is no reasoning_effort {effort!r}. Use one of: none, {', '.join(_BUDGETS)}.")
@@ -73,11 +69,11 @@ def _thinking(effort: str, version: _Version, max_tokens: int) -> Json:
     return {"type": "enabled", "budget_tokens": max(_LEAST_BUDGET, min(_BUDGETS[effort], max_tokens * 3 // 4))}
 
 
-def _output_config(request: ModelRequest, target: Target, version: _Version) -> Json:
+def _output_config(request: ModelRequest, effort: str | None, family: Family) -> Json:
     config: Json = {}
-    effort = target.settings.reasoning_effort
-    if effort and effort != "none" and version >= (4, 6):
-        config["effort"] = {"minimal": "low", "xhigh": "xhigh" if version >= (4, 7) else "high"}.get(effort, effort)
-    if request.output_schema and version >= (4, 5) and (schema := strict_schema(request.output_schema)):
+    if effort and effort != "none" and family.thinks_adaptively:
+        nearest = {"minimal": "low", "xhigh": "xhigh" if family.takes_xhigh_effort else "high"}
+        config["effort"] = nearest.get(effort, effort)
+    if request.output_schema and family.takes_output_schema and (schema := strict_schema(request.output_schema)):
         config["format"] = {"type": "json_schema", "schema": schema}
     return config

@@ -1,15 +1,19 @@
-"""Reading a Chat Completions reply. A whole message is read as a stream of one delta."""
+"""Reads a Chat Completions reply. A whole message is read as a stream of one delta."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from regnexe_core.models.families import Family
 from regnexe_core.models.http.errors import Fault, cut_off, reported, words_of_body
 from regnexe_core.models.json_bytes import dump, load, mend
 from regnexe_core.models.messages import Json, Part, Reasoning, Stop, Text, ToolCall, Usage
 from regnexe_core.models.protocols.base import OnDelta
 from regnexe_core.models.protocols.tool_calls import read_call, with_distinct_ids
 
-_REFUSED = ("content_filter", "sensitive", "refusal")
+# Gemini's reasons come alone or behind a prefix, as in "function_call_filter: MALFORMED_FUNCTION_CALL".
+_REFUSED = re.compile("content_filter|sensitive|refusal|safety|recitation|blocklist|prohibited_content|spii", re.I)
+_MALFORMED = re.compile("malformed_function_call|unexpected_tool_call|function_call_filter", re.I)
 _OUT_OF_ROOM = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
 _FAILED = ("error", "network_error", "insufficient_system_resource")
 _SIGNATURE_FIELDS = ("extra_content", "thought_signature", "encrypted_content")
@@ -25,7 +29,7 @@ class _Draft:
     opaque: Json = field(default_factory=dict)
 
     def is_followed_by(self, call_id: str, name: str, arguments: str) -> bool:
-        """Whether a piece at this call's index starts another call. Some vendors give every call index 0."""
+        """Return whether a piece at this call's index starts another call. Some vendors give all index 0."""
         if call_id and self.id and call_id != self.id:
             # Others make up a new id for every piece of one call, but those pieces have no name.
             return bool(name) or self._is_whole()
@@ -37,9 +41,13 @@ class _Draft:
 
 
 class ChatReader:
-    def __init__(self, on_delta: OnDelta) -> None:
+    """The `Reader` of Chat Completions."""
+
+    cache_write_tokens = 0
+
+    def __init__(self, on_delta: OnDelta, family: Family) -> None:
         self.done = False
-        self._on_delta = on_delta
+        self._on_delta, self._family = on_delta, family
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_field: str | None = None
@@ -53,12 +61,14 @@ class ChatReader:
         self._usage = Usage()
 
     def read_body(self, body: Json) -> None:
+        """Read a reply that came as one JSON object."""
         self._read_chunk(body)
         if not body.get("choices"):
             raise reported(body)
         self.done = True
 
     def read_event(self, name: bytes, data: bytes) -> None:
+        """Read one server-sent event."""
         if name == b"error" and not data.startswith(b"{"):
             raise Fault(words_of_body(data))
         if not data.startswith(b"{") and data.strip() in (b"[DONE]", b""):
@@ -69,17 +79,18 @@ class ChatReader:
         try:
             chunk = load(data)
         except ValueError:
-            raise Fault(f"the reply was cut off or garbled, at: {words_of_body(data)}", passing=True) from None
+            raise Fault(f"the reply was cut off or garbled, at: {words_of_body(data)}", retryable=True) from None
         if name == b"error":
             raise reported(chunk)
         if chunk:
             self._read_chunk(chunk)
 
     def finish(self) -> tuple[tuple[Part, ...], Stop, Usage]:
+        """Return what was read. Raises `Fault` if the reply was cut off or the vendor ended it with an error."""
         if not self.done and not self._finish_reason:
             raise cut_off()
         if self._finish_reason in _FAILED:
-            raise Fault(f"the vendor ended the reply with {self._finish_reason!r}.", passing=True)
+            raise Fault(f"the vendor ended the reply with {self._finish_reason!r}.", retryable=True)
         text = mend("".join(self._text))
         calls = self._calls()
         return (*self._reasoning_parts(), *([Text(text)] if text else []), *calls), self._stop(calls), self._usage
@@ -108,7 +119,9 @@ class ChatReader:
             delta = choice.get("message")
         if delta:
             self._read_delta(delta, whole="delta" not in choice)
-        if reason := choice.get("finish_reason"):
+        # OpenRouter reports a malformed call as "stop" or "error", and keeps the vendor's own reason beside that.
+        native = choice.get("native_finish_reason")
+        if reason := native if native and _MALFORMED.search(native) else choice.get("finish_reason"):
             self._finish_reason = self._finish_reason if reason == "stop" and self._finish_reason else reason
         if usage := choice.get("usage"):
             self._read_usage(usage)
@@ -186,16 +199,12 @@ class ChatReader:
 
     def _read_usage(self, usage: Json) -> None:
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-        self._usage = Usage(
-            int(usage.get("prompt_tokens") or usage.get("input_tokens") or self._usage.input_tokens),
-            int(usage.get("completion_tokens") or usage.get("output_tokens") or self._usage.output_tokens),
-            int(
-                cached
-                or usage.get("prompt_cache_hit_tokens")
-                or usage.get("cached_tokens")
-                or self._usage.cached_tokens
-            ),
-        )
+        cached = cached or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+        prompt = int(usage.get("prompt_tokens") or usage.get("input_tokens") or self._usage.input_tokens)
+        output = int(usage.get("completion_tokens") or usage.get("output_tokens") or self._usage.output_tokens)
+        if self._family.counts_reasoning_in_total_only:
+            output = max(output, int(usage.get("total_tokens") or 0) - prompt)
+        self._usage = Usage(prompt, output, int(cached or self._usage.cached_tokens))
 
     def _add_text(self, text: str) -> None:
         if text:
@@ -224,15 +233,17 @@ class ChatReader:
         )
 
     def _stop(self, calls: list[ToolCall]) -> Stop:
-        if self._refused or self._finish_reason in _REFUSED:
+        if self._refused or _REFUSED.search(self._finish_reason):
             return "refusal"
+        if _MALFORMED.search(self._finish_reason):
+            return "malformed"
         if self._finish_reason in _OUT_OF_ROOM:
             return "length"
         return "tool_calls" if calls else "end"
 
 
 def _text_in(value: Any) -> str:
-    """The text of a string, a part, or a list of either."""
+    """Return the text of a string, a part, or a list of either."""
     if isinstance(value, list):
         return "".join(map(_text_in, value))
     if isinstance(value, dict):

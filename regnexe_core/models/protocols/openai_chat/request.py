@@ -1,30 +1,39 @@
-"""Writing a Chat Completions request."""
+"""Writes a Chat Completions request."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from regnexe_core.models.json_bytes import dump, join_object
-from regnexe_core.models.messages import Json, Message, Reasoning, ToolCall, ToolResult, ToolSpec
+from regnexe_core.models.file_parts import as_base64, as_data_url, as_text, is_text
+from regnexe_core.models.json_bytes import dump, join_object, with_commas
+from regnexe_core.models.messages import AnyPart, Json, Message, Reasoning, Text, ToolCall, ToolResult, ToolSpec
 from regnexe_core.models.model import ModelRequest
 from regnexe_core.models.protocols.base import Target
 from regnexe_core.models.protocols.openai_chat.call_ids import with_accepted_ids
+from regnexe_core.models.protocols.tool_schemas import with_plain_root, with_portable_patterns
 from regnexe_core.models.tool_names import wire_name
+from regnexe_core.plugins.files import File
+
+_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+_RESULTS_SEEN: Json = {"role": "assistant", "content": "I have the results."}
+# Google documents this value for calls that Gemini did not make itself.
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-def headers(key: str | None) -> dict[str, str]:
+def headers(key: str | None, target: Target) -> dict[str, str]:
+    """Return the header that carries the key, if there is one."""
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
 def encode(request: ModelRequest, target: Target) -> bytes:
+    """Return the body of a request. Messages and tools that were sent before are not encoded again."""
     history = _with_one_system_message(request.messages) if target.quirks.one_system_message else request.messages
-    origin = target.origin
-    messages = [
-        message.encodings.get(origin) or _encode_message(message, target)
-        for message in with_accepted_ids(history, origin)
-    ]
+    if target.family.needs_reply_to_results:
+        history = list(_with_replies_to_results(history))
+    key = (target.origin, target.family.name)
+    messages = [each.encodings.get(key) or _encode_message(each, target) for each in with_accepted_ids(history, target)]
     tools = [tool.encodings.get("chat") or _encode_tool(tool) for tool in request.tools]
     fields = _fields(request, target)
-    tools += map(dump, fields.pop("tools", ()))  # A vendor's own tools, from `extra_body`.
-    return join_object(fields, messages=list(filter(None, messages)), tools=tools)
+    tools += map(dump, fields.pop("tools", ()))  # These are a vendor's own tools, from `extra_body`.
+    return join_object(fields, messages=with_commas(list(filter(None, messages))), tools=with_commas(tools))
 
 
 def _fields(request: ModelRequest, target: Target) -> Json:
@@ -32,13 +41,14 @@ def _fields(request: ModelRequest, target: Target) -> Json:
     fields: Json = {
         "model": target.model,
         "stream": request.stream,
-        "stream_options": {"include_usage": True} if request.stream else None,
-        "temperature": settings.temperature,
+        "stream_options": {"include_usage": True} if request.stream and target.quirks.takes_stream_options else None,
+        "temperature": target.temperature,
         target.quirks.max_tokens_field: settings.max_tokens,
         "reasoning_effort": settings.reasoning_effort,
         "tool_choice": _tool_choice(settings.tool_choice) if request.tools else None,
     }
     if schema and schema.get("type") == "object" and target.quirks.takes_output_schema:
+        schema = with_portable_patterns(schema)
         fields["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
     fields.update(settings.extra_body or {})
     return {name: value for name, value in fields.items() if value is not None}
@@ -57,23 +67,68 @@ def _with_one_system_message(messages: Sequence[Message]) -> Sequence[Message]:
     return [Message.of("system", "\n\n".join(system)), *(message for message in messages if message.role != "system")]
 
 
+def _with_replies_to_results(messages: Sequence[Message]) -> Iterator[Message]:
+    for index, message in enumerate(messages):
+        if message.role == "user" and index and (before := messages[index - 1]).role == "tool" and not _files_in(before):
+            yield Message.of("assistant", _RESULTS_SEEN["content"])
+        yield message
+
+
 def _encode_tool(tool: ToolSpec) -> bytes:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    parameters = with_portable_patterns(with_plain_root(tool.parameters))
+    function = {"name": tool.name, "description": tool.description, "parameters": parameters}
     encoded = tool.encodings["chat"] = dump({"type": "function", "function": function})
     return encoded
 
 
 def _encode_message(message: Message, target: Target) -> bytes:
-    """As many JSON objects as the message becomes, which may be none, with commas between them."""
+    """Return the JSON objects that a message becomes, which may be none, with commas between them."""
     if message.role == "tool":
-        results = (part for part in message.parts if isinstance(part, ToolResult))
-        objects = [{"role": "tool", "tool_call_id": result.call_id, "content": result.text} for result in results]
+        objects = _results(message, target)
     elif message.role == "assistant":
         objects = _assistant(message, target)
+    elif any(isinstance(part, File) for part in message.parts):
+        objects = [{"role": message.role, "content": _content(message.parts)}]
     else:
         objects = [{"role": message.role, "content": message.text}]
-    encoded = message.encodings[target.origin] = dump(objects)[1:-1]
+    encoded = message.encodings[target.origin, target.family.name] = dump(objects)[1:-1]
     return encoded
+
+
+def _results(message: Message, target: Target) -> list[Json]:
+    """A tool message holds only text, so other files follow in one user message after all the results."""
+    objects: list[Json] = []
+    for result in message.parts:
+        if isinstance(result, ToolResult):
+            texts = [result.text, *(as_text(file) for file in result.files if is_text(file.media_type))]
+            objects.append({"role": "tool", "tool_call_id": result.call_id, "content": "\n".join(texts)})
+    if files := _files_in(message):
+        if target.family.needs_reply_to_results:
+            objects.append(_RESULTS_SEEN)
+        labelled = [part for file in files for part in (Text(f"A tool returned the file {file.name!r}:"), file)]
+        objects.append({"role": "user", "content": _content(labelled)})
+    return objects
+
+
+def _files_in(message: Message) -> list[File]:
+    """Return the files of a message's tool results that are not text."""
+    results = (part for part in message.parts if isinstance(part, ToolResult))
+    return [file for result in results for file in result.files if not is_text(file.media_type)]
+
+
+def _content(parts: Iterable[AnyPart]) -> list[Json]:
+    shown = (part for part in parts if isinstance(part, File) or (isinstance(part, Text) and part.text))
+    return [_file(part) if isinstance(part, File) else {"type": "text", "text": part.text} for part in shown]
+
+
+def _file(file: File) -> Json:
+    if is_text(file.media_type):
+        return {"type": "text", "text": as_text(file)}
+    if file.media_type.startswith("image/"):
+        return {"type": "image_url", "image_url": {"url": as_data_url(file)}}
+    if audio_format := _AUDIO_FORMATS.get(file.media_type):
+        return {"type": "input_audio", "input_audio": {"data": as_base64(file), "format": audio_format}}
+    return {"type": "file", "file": {"filename": file.name, "file_data": as_data_url(file)}}
 
 
 def _assistant(message: Message, target: Target) -> list[Json]:
@@ -92,11 +147,18 @@ def _assistant(message: Message, target: Target) -> list[Json]:
     for part in message.parts:
         if is_own and isinstance(part, Reasoning):
             wire.update(_reasoning(part))
+    if target.family.needs_signed_calls and not any(_is_signed(each) for each in (wire, *calls)):
+        for call in calls:
+            call["extra_content"] = _NO_SIGNATURE
     return [wire]
 
 
+def _is_signed(wire: Json) -> bool:
+    return "extra_content" in wire or "thought_signature" in wire or "reasoning_details" in wire
+
+
 def _reasoning(part: Reasoning) -> Json:
-    """Reasoning goes back in the field that it came in, with the vendor's other fields beside it."""
+    """Return the reasoning in the field that it came in, with the vendor's other fields beside it."""
     fields = dict(part.opaque or {})
     if field := fields.pop("field", "reasoning_content"):
         fields[field] = part.text

@@ -1,4 +1,4 @@
-"""A response's output, put together from events, for servers that do not repeat it at the end."""
+"""Puts a response's output together from its events, for servers that do not repeat it at the end."""
 
 from dataclasses import dataclass, field
 
@@ -33,22 +33,28 @@ class _Draft:
 
 
 class Drafts:
+    """The items of one response, as far as its events have described them."""
+
     def __init__(self) -> None:
         self._drafts: list[_Draft] = []
 
     def start(self, event: Json) -> None:
+        """Begin a new item."""
         self._drafts.append(_Draft(event.get("item") or {}, event.get("output_index")))
 
     def add_delta(self, event_type: str, event: Json) -> None:
+        """Add a piece of text or of arguments to its item."""
         draft = self._find(PLACE_OF_DELTA[event_type][0], event.get("item_id"), event.get("output_index"))
         draft.deltas.setdefault(event_type, []).append(event.get("delta") or "")
 
     def end_arguments(self, event: Json) -> None:
+        """Replace the pieces of a call's arguments with the whole."""
         if arguments := event.get("arguments"):
             draft = self._find("function_call", event.get("item_id"), event.get("output_index"))
             draft.deltas["response.function_call_arguments.delta"] = [arguments]
 
     def end(self, event: Json) -> None:
+        """Mark an item as done, in the form that the event gives it."""
         if item := event.get("item"):
             draft = self._find(item.get("type"), item.get("call_id") or item.get("id"), event.get("output_index"))
             if draft.is_done and any(draft.item.get(key) != item.get(key) for key in ("id", "call_id")):
@@ -57,13 +63,15 @@ class Drafts:
             draft.item, draft.is_done = item, True
 
     def are_done(self) -> bool:
+        """Return whether there are items and all of them are done."""
         return bool(self._drafts) and all(draft.is_done for draft in self._drafts)
 
     def items(self) -> list[Json]:
+        """Return the items as a whole response would list them."""
         return [draft.to_item() for draft in self._drafts]
 
     def _find(self, item_type: str, item_id: str | None, index: int | None) -> _Draft:
-        """By id, else by index, else the latest that is open: llama.cpp may give neither, and proxies change ids."""
+        """Find an item by id, by index, or as the latest open one. llama.cpp may give neither, and proxies change ids."""
         fallback = None
         for draft in reversed(self._drafts):
             if draft.item.get("type") != item_type:

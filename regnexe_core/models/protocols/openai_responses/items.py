@@ -1,4 +1,4 @@
-"""The items of a response's output, as parts of a message. Those of tools that the vendor ran itself make none."""
+"""Turns the items of a response's output into the parts of a message."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,26 +11,29 @@ _CALL_TYPES = ("function_call", "custom_tool_call")
 
 
 def to_parts(items: list[Json], *, incomplete: bool) -> tuple[Part, ...]:
+    """Return the parts of a reply. The items of tools that the vendor ran itself are left out."""
     parts: list[Part] = []
-    awaiting_sequel = 0
+    trailing_reasoning = 0
     for item in items:
         part = _to_part(item, cut=incomplete and item is items[-1])
         if part is None:
             # Reasoning cannot go back without the item that followed it.
-            for index in range(len(parts) - awaiting_sequel, len(parts)):
+            for index in range(len(parts) - trailing_reasoning, len(parts)):
                 parts[index] = replace(parts[index], opaque=None)
         else:
             parts.append(part)
-        awaiting_sequel = awaiting_sequel + 1 if part and part.opaque and item.get("type") == "reasoning" else 0
+        trailing_reasoning = trailing_reasoning + 1 if part and part.opaque and item.get("type") == "reasoning" else 0
     calls = iter(with_distinct_ids(part for part in parts if isinstance(part, ToolCall)))
     return tuple(next(calls) if isinstance(part, ToolCall) else part for part in parts)
 
 
 def is_answer(item: Json) -> bool:
+    """Return whether an item is a call or a message with content."""
     return item.get("type") in _CALL_TYPES or (item.get("type") == "message" and bool(item.get("content")))
 
 
 def is_refusal(item: Json) -> bool:
+    """Return whether an item is a message in which the model refuses."""
     content = item.get("content") if item.get("type") == "message" else None
     return isinstance(content, list) and any(isinstance(one, dict) and one.get("type") == "refusal" for one in content)
 

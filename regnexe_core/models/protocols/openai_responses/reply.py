@@ -1,5 +1,6 @@
-"""Reading a Responses reply. Events show progress; the response that ends them has the last word."""
+"""Reads a Responses reply. Events give the deltas, and the response in the last event gives the reply itself."""
 
+from regnexe_core.models.families import Family
 from regnexe_core.models.http.errors import Fault, cut_off, reported, words_of_body
 from regnexe_core.models.json_bytes import load, mend
 from regnexe_core.models.messages import Json, Part, Reasoning, Stop, Text, ToolCall, Usage
@@ -13,7 +14,11 @@ _SHOWN_AS: dict[str, DeltaType] = {"message": "text_delta", "reasoning": "reason
 
 
 class ResponsesReader:
-    def __init__(self, on_delta: OnDelta) -> None:
+    """The `Reader` of Responses."""
+
+    cache_write_tokens = 0
+
+    def __init__(self, on_delta: OnDelta, family: Family) -> None:
         self.done = False
         self._on_delta = on_delta
         self._shown: dict[DeltaType, list[str]] = {"text_delta": [], "reasoning_delta": []}
@@ -21,11 +26,13 @@ class ResponsesReader:
         self._response: Json = {}
 
     def read_body(self, body: Json) -> None:
+        """Read a reply that came as one JSON object."""
         if "output" not in body and "status" not in body:
             raise reported(body)
         self._end(body, body.get("status") or "completed")
 
     def read_event(self, name: bytes, data: bytes) -> None:
+        """Read one server-sent event."""
         if not data.startswith(b"{"):
             if name == b"error":
                 raise Fault(words_of_body(data))
@@ -38,11 +45,12 @@ class ResponsesReader:
         try:
             event = load(data)
         except ValueError:
-            raise Fault(f"the reply was cut off or garbled, at: {words_of_body(data)}", passing=True) from None
+            raise Fault(f"the reply was cut off or garbled, at: {words_of_body(data)}", retryable=True) from None
         if event:
             self._read(event.get("type") or name.decode(errors="replace"), event)
 
     def finish(self) -> tuple[tuple[Part, ...], Stop, Usage]:
+        """Return what was read. Raises `Fault` if the reply was cut off or the vendor ended it with an error."""
         if not self.done:
             raise cut_off()
         items = self._items()
@@ -80,7 +88,7 @@ class ResponsesReader:
         if status in ("queued", "in_progress"):
             raise Fault(f"the reply is still {status!r}. Take `background` out of extra_body.")
         if status in ("failed", "cancelled"):
-            raise Fault(f"the vendor ended the reply as {status!r}.", passing=status == "failed")
+            raise Fault(f"the vendor ended the reply as {status!r}.", retryable=status == "failed")
         if status not in ("completed", "incomplete", "done") and "output" not in response:
             raise reported(response)
         self._response, self.done = {**response, "status": status}, True

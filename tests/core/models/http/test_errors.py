@@ -37,7 +37,7 @@ async def test_error_is_typed_and_has_the_vendors_words_but_not_the_key(vendor, 
     ("status", "headers", "attempts"),
     [(408, AT_ONCE, 3), (429, AT_ONCE, 3), (529, AT_ONCE, 3), (400, AT_ONCE, 1), (429, {"retry-after": "999"}, 1)],
 )
-async def test_only_passing_faults_are_retried(vendor, status, headers, attempts):
+async def test_only_temporary_faults_are_retried(vendor, status, headers, attempts):
     vendor.answer(Canned("no", status, headers))
     with pytest.raises(ModelError):
         await LLMModel.create(ModelType.OPENAI, vendor.url, "m").ask("hi")

@@ -44,7 +44,13 @@ async def test_cancelled_request_leaves_nothing_for_the_next(vendor, model):
     assert (await model.ask("hi")).text == "new"
 
 
-@pytest.mark.parametrize(("no_proxy", "proxied"), [("", 1), ("127.0.0.1", 0)])
+@pytest.mark.parametrize(
+    ("no_proxy", "proxied"),
+    [
+        *((entry, 0) for entry in ("127.0.0.1", "foo,*", "http://127.0.0.1", "::1, 127.0.0.0/8")),
+        *((entry, 1) for entry in ("", "foo,[", "https://127.0.0.1", "http://127.0.0.1:1", "10.0.0.0/8")),
+    ],
+)
 async def test_proxy_variables_are_followed(vendor, monkeypatch, no_proxy, proxied):
     with CannedVendor() as proxy:
         monkeypatch.setenv("http_proxy", proxy.url)

@@ -12,6 +12,7 @@ from regnexe_core.models.http_model import LLMModel
 from regnexe_core.models.messages import Message, Reasoning, Text, ToolCall, ToolResult, ToolSpec, Usage
 from regnexe_core.models.model import ModelRequest
 from regnexe_core.models.protocols.anthropic import PROTOCOL
+from regnexe_core.models.families import Family
 from regnexe_core.models.protocols.body import Body
 from tests.support.canned_vendor import Canned
 
@@ -133,7 +134,7 @@ def test_every_kind_of_block_is_read_and_goes_back_in_order(ask, vendor):
 
 def read(*chunks):
     deltas = []
-    body = Body(PROTOCOL.reader(lambda *piece: deltas.append(piece)))
+    body = Body(PROTOCOL.reader(lambda *piece: deltas.append(piece), Family()))
     for chunk in chunks:
         body.feed(chunk)
     return body.finish(), deltas
@@ -151,7 +152,7 @@ def test_a_stream_cut_before_its_stop_reason_is_never_a_reply():
     for end in range(0, data.index(b'"stop_reason"'), 7):
         with pytest.raises(Fault) as caught:
             read(data[:end])
-        assert caught.value.passing
+        assert caught.value.retryable
 
 
 @pytest.mark.parametrize(
@@ -178,7 +179,7 @@ def test_refusal_and_failures_are_told_apart(ask):
 
 def test_a_paused_call_goes_back_only_to_be_resumed(ask, vendor):
     paused = ask(answer=stream([{"type": "mcp_tool_use", "id": "s", "name": "n"}], stop="pause_turn"))
-    assert (paused.stop, paused.tool_calls) == ("end", [])
+    assert (paused.stop, paused.tool_calls) == ("paused", [])
     ask([HI, paused.message])
     ask([HI, paused.message, HI])
     assert ["mcp_tool_use" in str(request) for request in vendor.requests[1:]] == [True, False]

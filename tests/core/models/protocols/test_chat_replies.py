@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from regnexe_core.errors import ModelError
+from regnexe_core.models.families import Family
 from regnexe_core.models.protocols.body import Body
 from regnexe_core.models.protocols.openai_chat import ChatReader
 from tests.support.canned_vendor import Canned, chunk, events, piece, whole
@@ -109,7 +110,7 @@ def test_no_way_of_cutting_a_stream_changes_the_reply(texts, line_end, data):
     lines = [f"data:{json.dumps(chunk(content=text), ensure_ascii=False)}\n: note\n\n" for text in texts]
     stream = ("\ufeff" + "".join(lines) + "data: [DONE]\n\n").replace("\n", line_end).encode()
     cuts = sorted(data.draw(st.lists(st.integers(0, len(stream)), max_size=60)))
-    body = Body(ChatReader(lambda kind, text: None))
+    body = Body(ChatReader(lambda kind, text: None, Family()))
     for start, end in zip([0, *cuts], [*cuts, len(stream)], strict=True):
         body.feed(stream[start:end])
     assert "".join(part.text for part in body.finish()[0]) == "".join(texts)

@@ -9,6 +9,7 @@ from regnexe_core.errors import ModelError, RateLimitError
 from regnexe_core.models.http_model import LLMModel, ModelType
 from regnexe_core.models.messages import Message, Reasoning, ToolCall, ToolResult, ToolSpec, Usage
 from regnexe_core.models.model import ModelRequest
+from regnexe_core.models.families import Family
 from regnexe_core.models.protocols.body import Body
 from regnexe_core.models.protocols.openai_responses import ResponsesReader
 from tests.support.canned_vendor import Canned, events, whole
@@ -194,7 +195,7 @@ def test_no_way_of_cutting_a_stream_changes_the_reply(texts, line_end, data):
     stream = lines.replace("\n", line_end).encode()
     cuts = sorted(data.draw(st.lists(st.integers(0, len(stream)), max_size=60)))
     shown = []
-    body = Body(ResponsesReader(lambda kind, text: shown.append(text)))
+    body = Body(ResponsesReader(lambda kind, text: shown.append(text), Family()))
     for start, end in zip([0, *cuts], [*cuts, len(stream)], strict=True):
         body.feed(stream[start:end])
     assert "".join(part.text for part in body.finish()[0]) == "".join(shown) == "".join(texts)

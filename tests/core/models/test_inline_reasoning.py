@@ -1,0 +1,25 @@
+import pytest
+
+from regnexe_core.models.inline_reasoning import split_reasoning
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("<think>Add them.</think>\n\nIt is 3.", "It is 3."),
+        ("Add them.\n</think>\n\nIt is 3.", "It is 3."),
+        ("Add them. </think> It is 3.", "It is 3."),
+        ("</think>It ends with `</think>`.", "It ends with `</think>`."),
+        ("\n<think>Add them, and", ""),
+    ],
+)
+def test_reasoning_is_set_apart_with_or_without_its_opening_tag(text, answer):
+    assert split_reasoning(text) == (text.removesuffix(answer), answer)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["It is 3.", "End with `</think>`.", "```\n</think>\n```", "Use <think> and </think>", "The tag </think> ends it."],
+)
+def test_an_answer_that_mentions_the_tag_stays_whole(text):
+    assert split_reasoning(text) == ("", text)

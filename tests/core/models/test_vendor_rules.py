@@ -1,0 +1,155 @@
+"""Requests that the vendors would accept, checked by a server that enforces their rules."""
+
+import json
+from dataclasses import replace
+
+import jsonschema_rs
+import pytest
+
+from regnexe_core import ContextTooLongError, LLMModel, ModelProvider
+from regnexe_core.extend import Message, ToolResult
+from tests.support.canned_vendor import Canned, chunk, events, piece
+from tests.support.model_server import call
+from tests.support.strict_vendor import BINDING_BETA, PROTOCOLS, SKIP_SIGNATURE
+
+HI = {"role": "user", "content": "hi"}
+ADD = {"name": "add"}
+FOREIGN_CALL = [
+    HI,
+    {"role": "assistant", "tool_calls": [{"id": "toolu_01AbC", "function": {"name": "add", "arguments": "{}"}}]},
+    {"role": "tool", "tool_call_id": "toolu_01AbC", "content": "3"},
+]
+
+
+def resolve(server, name, **settings):
+    return ModelProvider().resolve(name, base_url=server.url, api_key="test-key", max_retries=0, **settings)
+
+
+def result_of(reply):
+    return Message("tool", (ToolResult(reply.tool_calls[0].id, "3"),))
+
+
+async def go_on_with_other_tools(strict, model):
+    strict.script = [replace(call("add"), reasoning="Add them."), "ok"]
+    reply = await model.ask("hi", tools=[ADD])
+    return await model.ask([HI, reply, result_of(reply)], tools=[ADD, {"name": "found_by_search"}])
+
+
+@pytest.mark.parametrize("name", ["claude-opus-5-5", "claude-haiku-5-5-20261101", "claude-fable-5-2", "claude-opus-6"])
+async def test_claude_is_told_to_drop_thinking_that_is_bound_to_an_earlier_prompt(strict, name):
+    model = strict.model("anthropic", name, extra_headers={"Anthropic-Beta": "mine"})
+    assert (await go_on_with_other_tools(strict, model)).text == "ok"
+    assert strict.refusals == []
+    assert strict.headers[1]["anthropic-beta"] == f"{BINDING_BETA},mine"
+    assert strict.requests[1]["messages"][1]["content"][0]["thinking"] == "Add them."
+
+
+async def test_a_model_not_known_to_bind_its_thinking_is_asked_again_without_it(strict):
+    assert (await go_on_with_other_tools(strict, strict.model("anthropic", "my-gateway-alias"))).text == "ok"
+    assert len(strict.refusals) == 1
+    assert [block["type"] for block in strict.requests[1]["messages"][1]["content"]] == ["tool_use"]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "path", "temperature"),
+    [
+        ("openai:gpt-6-sol", {}, "/v1/responses", None),
+        ("openai:gpt-5.6", {"reasoning_effort": "none"}, "/v1/responses", 0),
+        ("azure:gpt-6.1-terra", {}, "/openai/v1/responses", None),
+        ("openai:gpt-6-sol", {"model_type": "openai", "reasoning_effort": "none"}, "/v1/chat/completions", 0),
+        ("openai:gpt-5.5", {}, "/v1/chat/completions", 0),
+        ("azure:gpt-35-turbo", {}, "/openai/v1/chat/completions", 0),
+        ("openrouter:openai/gpt-6-sol", {}, "/v1/chat/completions", None),
+        ("anthropic:claude-opus-4-6", {}, "/v1/messages", 0),
+        ("anthropic:claude-opus-4-7", {}, "/v1/messages", None),
+        ("anthropic:claude-sonnet-5", {"reasoning_effort": "none"}, "/v1/messages", None),
+        ("anthropic:claude-sonnet-5-5", {"reasoning_effort": "none"}, "/v1/messages", None),
+        ("openrouter:anthropic/claude-opus-4.8", {}, "/v1/chat/completions", None),
+    ],
+)
+async def test_each_family_gets_the_protocol_and_the_settings_that_it_takes(strict, name, settings, path, temperature):
+    await resolve(strict, name, temperature=0, **settings).ask("hi", tools=[ADD])
+    assert (strict.paths, strict.requests[0].get("temperature")) == ([path], temperature)
+
+
+BY_ID = {"type": "object", "properties": {"id": {"type": "integer"}, "kind": {"const": "id"}}, "required": ["id", "kind"]}
+BY_NAME = {
+    "properties": {"name": {"type": "string", "pattern": r"^\p{L}+$"}, "kind": {"const": "name"}},
+    "required": ["name", "kind"],
+}
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"oneOf": [BY_ID, BY_NAME]},
+        {"type": "object", "anyOf": [{"$ref": "#/$defs/a"}, BY_NAME], "$defs": {"a": BY_ID}},
+        {"allOf": [{"anyOf": [BY_ID, BY_NAME]}, {"$ref": "#"}], "not": {"required": ["x"]}},
+    ],
+)
+async def test_a_schema_that_a_vendor_refuses_is_adapted_and_still_takes_every_valid_call(strict, protocol, schema):
+    before = json.dumps(schema)
+    await strict.model(protocol).ask("hi", tools=[{"name": "find", "parameters": schema}])
+    tool = strict.requests[0]["tools"][0]
+    sent = tool.get("input_schema") or tool.get("function", tool)["parameters"]
+    assert (set(sent["properties"]), sent["required"]) == ({"id", "name", "kind"}, ["kind"])
+    assert "p{L}" in json.dumps(sent)
+    assert jsonschema_rs.is_valid(sent, {"id": 1, "kind": "id"})
+    assert jsonschema_rs.is_valid(sent, {"name": "Zoë", "kind": "name"})
+    assert json.dumps(schema) == before
+
+
+async def test_a_parameter_that_is_named_like_a_keyword_is_left_alone(strict):
+    pattern = {"type": "string", "pattern": "^[a-z]+$", "default": {"pattern": "("}}
+    schema = {"type": "object", "properties": {"pattern": pattern, "anyOf": {"type": "string"}}}
+    await strict.model("openai").ask("hi", tools=[{"name": "grep", "parameters": schema}])
+    assert strict.requests[0]["tools"][0]["function"]["parameters"] == schema
+
+
+async def test_gemini_gets_its_own_signatures_back_and_a_placeholder_for_other_calls(strict):
+    strict.script = [call("add"), "ok"]
+    model = resolve(strict, "gemini:gemini-3-pro")
+    reply = await model.ask(FOREIGN_CALL, tools=[ADD])
+    await model.ask([*FOREIGN_CALL, reply, result_of(reply)], tools=[ADD])
+    calls = [message["tool_calls"][0] for message in strict.requests[1]["messages"] if "tool_calls" in message]
+    assert [each["extra_content"]["google"]["thought_signature"] for each in calls] == [SKIP_SIGNATURE, "signed"]
+    assert (reply.usage.input_tokens, reply.usage.output_tokens) == (10, 2_005)
+
+
+async def test_mistral_gets_short_ids_and_no_user_message_right_after_a_result(strict):
+    assert (await resolve(strict, "mistral:mistral-large-latest").ask([*FOREIGN_CALL, HI], tools=[ADD])).text == "ok"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "input length and `max_tokens` exceed context limit: 198000 + 32000 > 200000",
+        "Input tokens exceed the configured limit of 272000 tokens.",
+        "Please reduce the length of the messages or completion.",
+        "Current length is 9000 while limit is 8192",
+    ],
+)
+async def test_every_wording_of_an_overflow_is_known(vendor, model, words):
+    vendor.answer(Canned(json.dumps({"error": {"message": words}}), 400))
+    with pytest.raises(ContextTooLongError):
+        await model.ask("hi")
+
+
+async def test_an_overload_inside_a_stream_is_retried(vendor):
+    vendor.answer(events({"error": {"message": "Busy", "code": "server_is_overloaded"}}), events(chunk(content="ok")))
+    assert (await LLMModel.create("openai", vendor.url, "m").ask("hi")).text == "ok"
+
+
+@pytest.mark.parametrize(
+    ("ending", "stop"),
+    [
+        ({"finish_reason": "content_filter"}, "refusal"),
+        ({"finish_reason": "content_filter: PROHIBITED_CONTENT"}, "refusal"),
+        ({"finish_reason": "function_call_filter: MALFORMED_FUNCTION_CALL"}, "malformed"),
+        ({"finish_reason": "error", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}, "malformed"),
+    ],
+)
+async def test_a_filtered_reply_says_so_even_if_it_holds_a_call(vendor, model, ending, stop):
+    vendor.answer(events(piece(0, "a", "add", "{}"), {"choices": [{"delta": {}, **ending}]}))
+    assert (await model.ask("hi")).stop == stop
