@@ -62,7 +62,11 @@ _FACTS: list[tuple[str, tuple[int, int], dict[str, Any]]] = [
     (r"gpt-\d", (5, 6), {"needs_responses": True, "takes_temperature_while_reasoning": False}),
     ("gemini", (0, 0), {"name": "gemini", "needs_signed_calls": True, "counts_reasoning_in_total_only": True}),
     ("grok", (0, 0), {"name": "grok", "counts_reasoning_in_total_only": True}),
-    ("(mi|mini|magi|code|dev)stral|[mp]ixtral", (0, 0), {"name": "mistral", "needs_short_call_ids": True, "needs_reply_to_results": True}),
+    (
+        "(mi|mini|magi|code|dev)stral|[mp]ixtral",
+        (0, 0),
+        {"name": "mistral", "needs_short_call_ids": True, "needs_reply_to_results": True},
+    ),
     ("deepseek", (0, 0), {"name": "deepseek"}),
     ("deepseek-(chat|reasoner|r1|v3|v4-pro)", (0, 0), {"reads": TEXTS}),
 ]

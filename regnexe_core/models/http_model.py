@@ -86,7 +86,9 @@ class LLMModel(Model):
         self.origin = f"{model_type}:{self.base_url}"
         # Vertex has one address for streamed replies and another for whole ones.
         endings = {True: "streamRawPredict", False: "rawPredict"} if path.endswith(":") else {True: "", False: ""}
-        self._urls = {stream: address._replace(path=address.path + path + end).geturl() for stream, end in endings.items()}
+        self._urls = {
+            stream: address._replace(path=address.path + path + end).geturl() for stream, end in endings.items()
+        }
         self._target = Target(name, self.origin, settings, quirks, family)
         self._keys = KeySource(api_key, tuple(key_variables), needs_key)
         self._has_connected = False

@@ -121,12 +121,33 @@ VENDORS: dict[str, VendorSpec] = {
     str(spec.name): spec
     for spec in (
         VendorSpec(Vendor.ALIYUN, "https://dashscope.aliyuncs.com/compatible-mode/v1", ("DASHSCOPE_API_KEY",)),
-        VendorSpec(Vendor.ANTHROPIC, "https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",), model_type=ModelType.ANTHROPIC, price_list="anthropic"),
+        VendorSpec(
+            Vendor.ANTHROPIC,
+            "https://api.anthropic.com/v1",
+            ("ANTHROPIC_API_KEY",),
+            model_type=ModelType.ANTHROPIC,
+            price_list="anthropic",
+        ),
         VendorSpec(Vendor.AZURE, "", ("AZURE_OPENAI_API_KEY",), _OPENAI, price_list="azure", route=clouds.azure),
-        VendorSpec(Vendor.BEDROCK, "", ("AWS_BEARER_TOKEN_BEDROCK",), Quirks(bearer_token=True), price_list="aws", route=clouds.bedrock),
-        VendorSpec(Vendor.DEEPSEEK, "https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",), _THINKS, price_list="deepseek"),
+        VendorSpec(
+            Vendor.BEDROCK,
+            "",
+            ("AWS_BEARER_TOKEN_BEDROCK",),
+            Quirks(bearer_token=True),
+            price_list="aws",
+            route=clouds.bedrock,
+        ),
+        VendorSpec(
+            Vendor.DEEPSEEK, "https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",), _THINKS, price_list="deepseek"
+        ),
         VendorSpec(Vendor.DOUBAO, "https://ark.cn-beijing.volces.com/api/v3", ("ARK_API_KEY",)),
-        VendorSpec(Vendor.GEMINI, "https://generativelanguage.googleapis.com/v1beta/openai", ("GEMINI_API_KEY",), price_list="google", family="gemini"),
+        VendorSpec(
+            Vendor.GEMINI,
+            "https://generativelanguage.googleapis.com/v1beta/openai",
+            ("GEMINI_API_KEY",),
+            price_list="google",
+            family="gemini",
+        ),
         VendorSpec(Vendor.GROQ, "https://api.groq.com/openai/v1", ("GROQ_API_KEY",), price_list="groq"),
         VendorSpec(Vendor.HUNYUAN, "https://api.hunyuan.cloud.tencent.com/v1", ("HUNYUAN_API_KEY",)),
         VendorSpec(Vendor.LINGYI, "https://api.lingyiwanwu.com/v1", ("LINGYI_API_KEY",)),
@@ -137,17 +158,50 @@ VENDORS: dict[str, VendorSpec] = {
             Quirks(needs_reasoning_field=True, needs_text_beside_calls=True),
             base_url_by_key_prefix=(("tp-", "https://token-plan-cn.xiaomimimo.com/v1"),),
         ),
-        VendorSpec(Vendor.MINIMAX, "https://api.minimaxi.com/v1", ("MINIMAX_API_KEY",), Quirks(one_system_message=True), price_list="minimax"),
-        VendorSpec(Vendor.MISTRAL, "https://api.mistral.ai/v1", ("MISTRAL_API_KEY",), Quirks(takes_stream_options=False), price_list="mistral", family="mistral"),
-        VendorSpec(Vendor.MOONSHOT, "https://api.moonshot.cn/v1", ("MOONSHOT_API_KEY",), _THINKS, price_list="moonshotai"),
+        VendorSpec(
+            Vendor.MINIMAX,
+            "https://api.minimaxi.com/v1",
+            ("MINIMAX_API_KEY",),
+            Quirks(one_system_message=True),
+            price_list="minimax",
+        ),
+        VendorSpec(
+            Vendor.MISTRAL,
+            "https://api.mistral.ai/v1",
+            ("MISTRAL_API_KEY",),
+            Quirks(takes_stream_options=False),
+            price_list="mistral",
+            family="mistral",
+        ),
+        VendorSpec(
+            Vendor.MOONSHOT, "https://api.moonshot.cn/v1", ("MOONSHOT_API_KEY",), _THINKS, price_list="moonshotai"
+        ),
         VendorSpec(Vendor.OLLAMA, "http://localhost:11434/v1", ("OLLAMA_API_KEY",), needs_key=False),
         VendorSpec(Vendor.OPENAI, "https://api.openai.com/v1", ("OPENAI_API_KEY",), _OPENAI, price_list="openai"),
-        VendorSpec(Vendor.OPENROUTER, "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), Quirks(takes_pdf=True), price_list="openrouter"),
+        VendorSpec(
+            Vendor.OPENROUTER,
+            "https://openrouter.ai/api/v1",
+            ("OPENROUTER_API_KEY",),
+            Quirks(takes_pdf=True),
+            price_list="openrouter",
+        ),
         VendorSpec(Vendor.QIANFAN, "https://qianfan.baidubce.com/v2", ("QIANFAN_BEARER_TOKEN",)),
         VendorSpec(Vendor.STEPFUN, "https://api.stepfun.com/v1", ("STEP_API_KEY",)),
-        VendorSpec(Vendor.VERTEX, "", ("CLOUDSDK_AUTH_ACCESS_TOKEN",), Quirks(bearer_token=True, model_in_url=True), price_list="google", route=clouds.vertex),
+        VendorSpec(
+            Vendor.VERTEX,
+            "",
+            ("CLOUDSDK_AUTH_ACCESS_TOKEN",),
+            Quirks(bearer_token=True, model_in_url=True),
+            price_list="google",
+            route=clouds.vertex,
+        ),
         VendorSpec(Vendor.XAI, "https://api.x.ai/v1", ("XAI_API_KEY",), price_list="x-ai", family="grok"),
-        VendorSpec(Vendor.ZHIPU, "https://open.bigmodel.cn/api/paas/v4", ("ZAI_API_KEY", "ZHIPUAI_API_KEY"), price_list="zhipuai"),
+        VendorSpec(
+            Vendor.ZHIPU,
+            "https://open.bigmodel.cn/api/paas/v4",
+            ("ZAI_API_KEY", "ZHIPUAI_API_KEY"),
+            price_list="zhipuai",
+        ),
     )
 }
 

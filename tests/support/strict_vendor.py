@@ -177,7 +177,9 @@ def _signature(body, messages):
 def _check_messages(body, headers):
     model, thinking = body.get("model", ""), body.get("thinking", {})
     _check_schemas([tool["input_schema"] for tool in body.get("tools", ())], patterns=False)
-    require(not (re.search("-(4-[78]|5)", model[7:].replace("-4-5", "")) and "temperature" in body), "No `temperature`.")
+    require(
+        not (re.search("-(4-[78]|5)", model[7:].replace("-4-5", "")) and "temperature" in body), "No `temperature`."
+    )
     require(not ("5-5" in model and thinking.get("type") == "disabled"), "Thinking cannot be disabled.")
     if "block_binding" in thinking:
         require(BINDING_BETA in headers.get("anthropic-beta", ""), "block_binding: Extra inputs are not permitted.")
@@ -185,7 +187,9 @@ def _check_messages(body, headers):
     if thinking.get("block_binding") != {"prefix_mismatch_behavior": "drop_block"}:
         for index, message in enumerate(body["messages"]):
             for block in message["content"]:
-                is_stale = block["type"] == "thinking" and block["signature"] != _signature(body, body["messages"][:index])
+                is_stale = block["type"] == "thinking" and block["signature"] != _signature(
+                    body, body["messages"][:index]
+                )
                 require(not is_stale, "Invalid `signature`. The block is bound to a different conversation.")
 
 
@@ -198,7 +202,12 @@ def _write_messages(reply, body, number):
         for index, (name, arguments) in enumerate(reply.calls)
     ]
     stop = {"stop": "end_turn", "tool_calls": "tool_use"}.get(reply.finish, reply.finish)
-    return {"type": "message", "content": content, "stop_reason": stop, "usage": {"input_tokens": 10, "output_tokens": 5}}
+    return {
+        "type": "message",
+        "content": content,
+        "stop_reason": stop,
+        "usage": {"input_tokens": 10, "output_tokens": 5},
+    }
 
 
 _PROTOCOLS = {

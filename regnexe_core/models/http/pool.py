@@ -56,7 +56,9 @@ async def post(
                 f"could not connect ({_describe(error)}). Check the address and the network.", retryable=True
             ) from None
         except (httpx.RequestError, OSError) as error:
-            raise Fault(f"the connection broke and the reply was cut off ({_describe(error)}).", retryable=True) from None
+            raise Fault(
+                f"the connection broke and the reply was cut off ({_describe(error)}).", retryable=True
+            ) from None
 
 
 @asynccontextmanager

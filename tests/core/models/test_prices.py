@@ -61,5 +61,7 @@ def test_a_wrong_price_says_how_to_write_one(price):
 
 
 def test_making_a_model_does_not_import_the_prices():
-    code = "import sys, regnexe_core as r; r.ModelProvider().resolve('openai:gpt-5'); print('genai_prices' in sys.modules)"
+    code = (
+        "import sys, regnexe_core as r; r.ModelProvider().resolve('openai:gpt-5'); print('genai_prices' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

@@ -72,7 +72,11 @@ async def test_each_family_gets_the_protocol_and_the_settings_that_it_takes(stri
     assert (strict.paths, strict.requests[0].get("temperature")) == ([path], temperature)
 
 
-BY_ID = {"type": "object", "properties": {"id": {"type": "integer"}, "kind": {"const": "id"}}, "required": ["id", "kind"]}
+BY_ID = {
+    "type": "object",
+    "properties": {"id": {"type": "integer"}, "kind": {"const": "id"}},
+    "required": ["id", "kind"],
+}
 BY_NAME = {
     "properties": {"name": {"type": "string", "pattern": r"^\p{L}+$"}, "kind": {"const": "name"}},
     "required": ["name", "kind"],

@@ -14,7 +14,9 @@ _SHORT = re.compile(r"[A-Za-z0-9]{9}")
 def with_accepted_ids(messages: Sequence[Message], target: Target) -> Iterable[Message]:
     """Return the messages with new ids for the calls of other servers whose ids are repeated or of the wrong form."""
     origins = {message.origin for message in messages if message.role == "assistant"}
-    return _with_new_ids(messages, target) if origins - {target.origin} or target.family.needs_short_call_ids else messages
+    return (
+        _with_new_ids(messages, target) if origins - {target.origin} or target.family.needs_short_call_ids else messages
+    )
 
 
 def _with_new_ids(messages: Sequence[Message], target: Target) -> Iterator[Message]:

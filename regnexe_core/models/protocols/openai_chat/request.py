@@ -69,7 +69,12 @@ def _with_one_system_message(messages: Sequence[Message]) -> Sequence[Message]:
 
 def _with_replies_to_results(messages: Sequence[Message]) -> Iterator[Message]:
     for index, message in enumerate(messages):
-        if message.role == "user" and index and (before := messages[index - 1]).role == "tool" and not _files_in(before):
+        if (
+            message.role == "user"
+            and index
+            and (before := messages[index - 1]).role == "tool"
+            and not _files_in(before)
+        ):
             yield Message.of("assistant", _RESULTS_SEEN["content"])
         yield message
 

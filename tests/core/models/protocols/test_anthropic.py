@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from regnexe_core.errors import ModelError, ModelSetupError
+from regnexe_core.models.families import Family
 from regnexe_core.models.http.errors import Fault
 from regnexe_core.models.http_model import LLMModel
 from regnexe_core.models.messages import Message, Reasoning, Text, ToolCall, ToolResult, ToolSpec, Usage
 from regnexe_core.models.model import ModelRequest
 from regnexe_core.models.protocols.anthropic import PROTOCOL
-from regnexe_core.models.families import Family
 from regnexe_core.models.protocols.body import Body
 from tests.support.canned_vendor import Canned
 

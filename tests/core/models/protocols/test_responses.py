@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from regnexe_core.errors import ModelError, RateLimitError
+from regnexe_core.models.families import Family
 from regnexe_core.models.http_model import LLMModel, ModelType
 from regnexe_core.models.messages import Message, Reasoning, ToolCall, ToolResult, ToolSpec, Usage
 from regnexe_core.models.model import ModelRequest
-from regnexe_core.models.families import Family
 from regnexe_core.models.protocols.body import Body
 from regnexe_core.models.protocols.openai_responses import ResponsesReader
 from tests.support.canned_vendor import Canned, events, whole
