@@ -57,18 +57,12 @@ class Models:
 
     def __init__(
         self,
-        hooks: Hooks | ModelProvider,
-        named: Mapping[str, Mapping[str, Any]] | Model | str | None,
+        hooks: Hooks,
+        named: Mapping[str, Mapping[str, Any]],
         default: Model | str | None = None,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         self._used: dict[str | int, Model] = {}
-        self._named: dict[str, Mapping[str, Any]] = {}
-        if isinstance(hooks, ModelProvider):
-            assert not isinstance(named, Mapping)
-            self._provider, self._default = hooks, named
-            return
-        assert isinstance(named, Mapping)
         self._provider, self._default = ModelProvider(_hooks=hooks), default
         self._named = {name.strip().lower(): _checked_table(name, table) for name, table in named.items()}
         for name, table in self._named.items():

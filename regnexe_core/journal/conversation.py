@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from regnexe_core.journal.records import Cut, FileRef, Turn
+from regnexe_core.models.file_parts import describe_file
 from regnexe_core.models.messages import Json, Message, Text, ToolCall, ToolResult
 from regnexe_core.models.tool_names import wire_name
 
@@ -183,4 +184,4 @@ class Conversation:
 
 
 def _description(file: FileRef) -> str:
-    return f"[File {json.dumps(file.name, ensure_ascii=False)}: {file.media_type}, {file.size} bytes]"
+    return describe_file(file.name, file.media_type, file.size)

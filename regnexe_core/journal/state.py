@@ -22,6 +22,7 @@ from regnexe_core.journal.records import (
     ToolVersion,
 )
 from regnexe_core.journal.settings import RunSettings, Strategy
+from regnexe_core.models.inline_reasoning import split_reasoning
 from regnexe_core.models.messages import Json, Reply, Stop, ToolCall, Usage
 
 
@@ -124,7 +125,7 @@ class Run:
 
     @property
     def answer_text(self) -> str:
-        return self.paused_text + self.answer.text if self.answer else self.paused_text
+        return split_reasoning(self.paused_text + self.answer.text if self.answer else self.paused_text)[1]
 
     @property
     def round(self) -> Round | None:

@@ -148,7 +148,7 @@ class LLMModel(Model):
                 await pool.close(url)
 
     def _target_of(self, request: ModelRequest) -> Target:
-        """A call is forced only once for each user message. If it were forced after its result too, no run would end."""
+        """A call is forced once for each user message. If it were forced after its result too, no run would end."""
         target = self._target
         if target.settings.tool_choice in (None, "auto", "none"):
             return target

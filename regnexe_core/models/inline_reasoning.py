@@ -20,4 +20,5 @@ def _is_mentioned(before: str, after: str) -> bool:
     line = before.rpartition("\n")[2]
     in_code = before.count("```") % 2 == 1 or line.count("`") % 2 == 1
     in_a_sentence = line.endswith(" ") and after[:1] in (" ", ".", ",") and not line.rstrip().endswith((".", "!", "?"))
-    return _OPEN in before or in_code or in_a_sentence or (line.endswith('"') and after.startswith('"'))
+    in_quotes = line.count('"') % 2 == 1 and after.partition("\n")[0].count('"') % 2 == 1
+    return _OPEN in before or in_code or in_a_sentence or in_quotes

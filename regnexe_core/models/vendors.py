@@ -63,7 +63,7 @@ class VendorSpec:
     family: str = ""
     """The family that a model belongs to if its name does not tell."""
     route: Callable[[str, Family, str, str], Route] | None = None
-    """Finds the address where it depends on the model. It also gets the user's base URL and protocol, or "" for each."""
+    """Finds an address that depends on the model. It also gets the user's base URL and protocol, which may be empty."""
 
     @property
     def key_variables(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from regnexe_core.errors import RegnexeError
 from regnexe_core.journal.records import GoalSet
+from regnexe_core.models.inline_reasoning import split_reasoning
 from regnexe_core.models.messages import Json
 from regnexe_core.plugins.schema.arguments import validation_faults
 from regnexe_core.plugins.schema.json_schema import schema_checker, schema_of
@@ -55,9 +56,7 @@ class Output:
 
     def _readings(self, answer: str) -> Iterator[str]:
         """Yield the JSON texts that an answer could mean. The whole answer comes before any code block in it."""
-        whole = answer.strip()
-        if whole.startswith("<think>"):
-            whole = whole.partition("</think>")[2].strip()
+        whole = split_reasoning(answer)[1].strip()
         takes_text = any(each.get("type") == "string" for each in (self.schema, *self.schema.get("anyOf", ())))
         for text in (whole, *(block.strip() for block in _FENCED.findall(whole))):
             if _is_json(text) or not takes_text:

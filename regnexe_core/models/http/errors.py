@@ -16,7 +16,8 @@ _SHORTEST_SECRET = 6  # Hiding a placeholder key such as "x" would garble the ve
 _TOO_LONG = (
     r"context[_ ](length|window|size)|(prompt|input) (is )?too long|maximum (context|prompt) length"
     r"|exceed\w* (the )?(model token limit|maximum number of tokens|max length)|range of input length"
-    r"|exceed\w* (the )?(context|configured) limit|reduce the length of the messages|maximum (context limit|input length)"
+    r"|exceed\w* (the )?(context|configured) limit|reduce the length of the messages"
+    r"|maximum (context limit|input length)"
     r"|`inputs` tokens \+ `max_new_tokens`|current length is .* while limit is|image exceeds \d+ MB"
 )
 _BAD_KEY = r"(invalid|incorrect)[_ ]api[_ -]?key|api[_ -]?key (is )?(not valid|invalid)|pass a valid api key"

@@ -6,7 +6,6 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from functools import partial
 from hashlib import sha256
 
@@ -23,6 +22,8 @@ from regnexe_core.journal.records import (
     ReplyDiscarded,
 )
 from regnexe_core.journal.state import Run
+from regnexe_core.models.file_parts import is_read, is_text
+from regnexe_core.models.inline_reasoning import split_reasoning
 from regnexe_core.models.messages import AnyPart, Message, Reply, ToolResult, ToolSpec
 from regnexe_core.models.model import DeltaType, Model, ModelRequest
 from regnexe_core.models.prices import has_price, priced
@@ -137,7 +138,7 @@ class ModelRequester:
                     max_chars = len(messages[-1].text) // 2
         if flaw := flaw_of(reply, text_only=True):
             return ReplyDiscarded(run.id, flaw.reason, reply.usage)
-        return Compacted(run.id, conversation.cut_before(count), reply.text.strip(), reply.usage)
+        return Compacted(run.id, conversation.cut_before(count), split_reasoning(reply.text)[1].strip(), reply.usage)
 
     async def record_request(
         self, model: Model, purpose: Purpose, prompt: str, tools: Sequence[ToolSpec] = (), found: tuple[str, ...] = ()
@@ -228,10 +229,9 @@ class ModelRequester:
 
     def _can_show(self, file: FileRef, model: Model) -> bool:
         """A text file that is longer than a tool's result may be is only described, so that a tool can take it."""
-        is_text = file.media_type.startswith("text/") or file.media_type.endswith(("json", "xml", "yaml", "toml"))
-        if is_text and file.size > self.context.settings.history.max_result_chars:
+        if is_text(file.media_type) and file.size > self.context.settings.history.max_result_chars:
             return False
-        return any(fnmatchcase(file.media_type, pattern) for pattern in model.reads)
+        return is_read(file.media_type, model.reads)
 
 
 def _priced(model: Model, reply: object) -> Reply:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from regnexe_core.journal.records import Status
+from regnexe_core.models.inline_reasoning import split_reasoning
 from regnexe_core.models.messages import Reply
 
 MAX_RETRIES = 2
@@ -33,6 +34,6 @@ def flaw_of(reply: Reply, *, text_only: bool = False) -> Flaw | None:
         return Flaw("The model did not give a finished text.", advice="Answer with text alone.") if text_only else None
     if reply.stop == "length":
         return Flaw("The model reached its limit on output tokens before its answer was whole.", "limit")
-    if not reply.text.strip():
+    if not split_reasoning(reply.text)[1].strip():
         return Flaw("The model's reply was empty.", advice="Your reply was empty. Give your answer, or call a tool.")
     return None

@@ -71,7 +71,7 @@ class Drafts:
         return [draft.to_item() for draft in self._drafts]
 
     def _find(self, item_type: str, item_id: str | None, index: int | None) -> _Draft:
-        """Find an item by id, by index, or as the latest open one. llama.cpp may give neither, and proxies change ids."""
+        """Find an item by id, by index or as the last open one. llama.cpp may omit both, and proxies change ids."""
         fallback = None
         for draft in reversed(self._drafts):
             if draft.item.get("type") != item_type:
