@@ -20,7 +20,14 @@ def test_reasoning_is_set_apart_with_or_without_its_opening_tag(text, answer):
 
 @pytest.mark.parametrize(
     "text",
-    ["It is 3.", '{"tag": "a</think>b"}', "End with `</think>`.", "```\n</think>\n```", "Use <think> and </think>", "The tag </think> ends it."],
+    [
+        "It is 3.",
+        '{"tag": "a</think>b"}',
+        "End with `</think>`.",
+        "```\n</think>\n```",
+        "Use <think> and </think>",
+        "The tag </think> ends it.",
+    ],
 )
 def test_an_answer_that_mentions_the_tag_stays_whole(text):
     assert split_reasoning(text) == ("", text)
@@ -30,7 +37,7 @@ def test_an_answer_that_mentions_the_tag_stays_whole(text):
 def test_final_text_is_the_answer_alone_and_the_model_gets_its_reasoning_back(strict, opening):
     strict.script = [f"{opening}Add them.</think>\n\nIt is 3.", "Yes."]
     with RegnexeAgentBuilder().with_model(strict.model("openai")).build() as agent:
-        session = agent.session("sums")
+        session = agent.create_session()
         assert session.invoke("1 + 2?").final_text == "It is 3."
         session.invoke("Sure?")
     assert "Add them.</think>" in strict.requests[1]["messages"][-2]["content"]

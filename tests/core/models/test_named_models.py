@@ -22,7 +22,9 @@ def test_a_name_stands_for_a_model_with_its_settings_and_fallbacks(strict, write
         '[models.unused]\nmodel = "azure:mine"\n'
     )
     strict.script = [call("helper", task="Help."), "Helped.", "Done."]
-    builder = RegnexeAgentBuilder().with_subagent("helper", {"description": "Helps.", "system_prompt": "Help.", "model": "fast"})
+    builder = RegnexeAgentBuilder().with_subagent(
+        "helper", {"description": "Helps.", "system_prompt": "Help.", "model": "fast"}
+    )
     with builder.with_model("careful").build() as agent:
         result = agent.invoke("Go.")
     assert len(strict.refusals) == 2  # That model takes no tools on Chat Completions, so its fallback answers.
