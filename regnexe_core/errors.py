@@ -16,6 +16,7 @@ RegnexeError
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 
 class RegnexeError(Exception):
@@ -31,7 +32,14 @@ class ToolError(RegnexeError):
 
 
 class OutcomeUnknown(ToolError):
-    """A tool cannot tell whether its effect happened. Unless it is safe to repeat, a person is asked."""
+    """A tool cannot tell whether its effect happened. Unless it is safe to repeat, a person is asked.
+
+    If that person approves another attempt, it gets `resume_with`, which must be JSON, as `ctx.resumed_with`.
+    """
+
+    def __init__(self, *args: object, resume_with: dict[str, Any] | None = None) -> None:
+        super().__init__(*args)
+        self.resume_with = resume_with
 
 
 class SessionError(RegnexeError):

@@ -15,7 +15,7 @@ from regnexe_core.models.vendors import VendorSpec, environment_without_keys
 from regnexe_core.plugins.descriptors import plugin_of
 from regnexe_core.plugins.files import MAX_FILE_BYTES, MAX_FILES, media_type_of
 from regnexe_core.plugins.results import Content, to_content
-from regnexe_core.plugins.tools import ToolSource
+from regnexe_core.plugins.tools import Prompt, ToolSource
 from regnexe_core.runtime.engine import Broadcasting, Engine
 from regnexe_core.runtime.events import EventData, EventType
 from regnexe_core.runtime.loop import run_loop
@@ -47,6 +47,7 @@ __all__ = [
     "ModelStep",
     "OutcomeUnknown",
     "Process",
+    "Prompt",
     "Ranker",
     "Reasoning",
     "Reply",

@@ -62,13 +62,16 @@ class RegnexeAgent:
         """Do what `marketplace_for` does, on the caller's event loop."""
         return await self._services.marketplace_for(user_id)
 
-    def connect(self) -> None:
-        """Ask MCP servers and their like for their tools now. Otherwise the first run or call does that."""
-        self._background.run(self.aconnect())
+    def connect(self, *, app_id: str = "default", user_id: str = "default") -> None:
+        """Ask MCP servers and their like for their tools now. Otherwise the first run or call does that.
 
-    async def aconnect(self) -> None:
+        A server that takes each user's own credentials is asked with those of `user_id`.
+        """
+        self._background.run(self.aconnect(app_id=app_id, user_id=user_id))
+
+    async def aconnect(self, *, app_id: str = "default", user_id: str = "default") -> None:
         """Do what `connect` does, on the caller's event loop."""
-        await self._services.tool_sources.connect()
+        await self._services.tool_sources.connect(SessionKey(app_id, user_id, ""))
 
     def call(
         self,
@@ -99,7 +102,7 @@ class RegnexeAgent:
         services, key = self._services, SessionKey(app_id, user_id, session_id)
         marketplace = await services.marketplace_for(user_id)
         if not (known := marketplace.find(capability_id)) or plugin_of(known).connects:
-            await self.aconnect()
+            await services.tool_sources.connect(key)
         try:
             capability = marketplace.resolve(capability_id)
         except PluginError as error:

@@ -173,7 +173,7 @@ class Session:
         """Do what `decide` does, on the caller's event loop."""
         if not (listed := _listed(decisions)):
             return False
-        await self._services.tool_sources.connect()
+        await self._services.tool_sources.connect(self._key)
         return (await record_decisions(self._services, await self._read_journal(), listed))[1]
 
     def steer(self, text: str, files: Iterable[FileInput] = ()) -> None:

@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from regnexe_core.errors import PluginError
+from regnexe_core.journal.store import SessionKey
 from regnexe_core.marketplace.lifecycle import Activation
 from regnexe_core.marketplace.protocol import Marketplace, Problem, TracksPlugins, installed_plugins
 from regnexe_core.marketplace.references import catalogue_of, missing_references
 from regnexe_core.marketplace.registry import UnknownCapabilityError
 from regnexe_core.plugins.collector import Collector
-from regnexe_core.plugins.descriptors import PluginDescriptor, all_ids, plugin_of
+from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType, PluginDescriptor, all_ids, plugin_of
 from regnexe_core.plugins.members import found_tool
-from regnexe_core.plugins.tools import Tool
+from regnexe_core.plugins.tools import Prompt, Tool
 
 logger = logging.getLogger("regnexe")
 RuleCheck = Callable[[Iterable[str], Sequence[str]], list[str]]
@@ -43,22 +44,22 @@ class ToolSources:
     def _plugins(self) -> Sequence[PluginDescriptor]:
         return self._tracker.tool_sources() if self._tracker else self._built_with
 
-    async def connect(self) -> None:
+    async def connect(self, session: SessionKey | None = None) -> None:
         """Connect them all. One that fails becomes a problem of the marketplace.
 
         Raises `PluginError` if a borrowed id or a rule turns out to match none of their tools.
         """
         if plugins := self._plugins():
-            await asyncio.gather(*map(self._list, plugins))
+            await asyncio.gather(*(self._list(plugin, session) for plugin in plugins))
             if not self._checked.issuperset(self._listed):
                 self._check_mentions()
                 self._checked.update(self._listed)
 
-    async def refresh(self) -> None:
+    async def refresh(self, session: SessionKey) -> None:
         """Ask for the tools again between two steps. One that is down waits for the next run, to spare its timeout."""
         for plugin in self._plugins():
             if plugin not in self._down:
-                await self._list(plugin)
+                await self._list(plugin, session)
 
     def is_gone(self, plugin: PluginDescriptor) -> bool:
         """Return whether a running plugin can be stopped: it is uninstalled, replaced, or a disabled tool source."""
@@ -77,10 +78,12 @@ class ToolSources:
             (str(why) for each, why in self._down.items() if capability_id.startswith(f"{each.plugin_id}.")), None
         )
 
-    async def _list(self, plugin: PluginDescriptor) -> None:
+    async def _list(self, plugin: PluginDescriptor, session: SessionKey | None) -> None:
         try:
             with self._activation.using(plugin):
-                tools = await (await self._activation.instance(plugin)).list_tools()
+                source = await self._activation.instance(plugin)
+                is_personal = session is not None and hasattr(source, "list_tools_for")
+                tools = await (source.list_tools_for(session) if is_personal else source.list_tools())
             if tools is not self._listed.get(plugin):
                 self._take(plugin, tools)
         except (Exception, SystemExit) as error:
@@ -115,7 +118,9 @@ class ToolSources:
         for mistake in collector.take_mistakes():
             self._report(plugin, mistake)
         fields = collector.finish({"tags": plugin.tags})
-        return replace(plugin, capabilities=fields["capabilities"], _code=fields["_code"], _origin=plugin)
+        prompts = {each.name for each in tools if isinstance(each, Prompt)}
+        capabilities = tuple(_as_skill(each) if each.name in prompts else each for each in fields["capabilities"])
+        return replace(plugin, capabilities=capabilities, _code=fields["_code"], _origin=plugin)
 
     def _report(self, plugin: PluginDescriptor, reason: str) -> Problem:
         problem = Problem(f"plugin {plugin.plugin_id!r}", reason)
@@ -144,3 +149,7 @@ class ToolSources:
         """Return the ids of the plugins that connect and have never listed their tools."""
         sources = [*self._built_with, *(each._origin or each for each in plugins if each.connects)]
         return [each.plugin_id for each in sources if each not in self._listed]
+
+
+def _as_skill(prompt: CapabilityDescriptor) -> CapabilityDescriptor:
+    return replace(prompt, type=CapabilityType.SKILL, context="inline", model_invocable=False)

@@ -26,6 +26,7 @@ __all__ = [
     "all_capabilities",
     "all_ids",
     "code_of",
+    "is_prompt",
     "plugin_from_json",
     "plugin_of",
     "required_plugin_ids",
@@ -112,6 +113,11 @@ def plugin_of(capability: CapabilityDescriptor) -> PluginDescriptor:
 def code_of(plugin: PluginDescriptor) -> PluginCode:
     """Return a plugin's code. This imports a plugin that was listed from the catalogue cache."""
     return plugin._code()
+
+
+def is_prompt(capability: CapabilityDescriptor) -> bool:
+    """Return whether a capability was made from a `Prompt`, so that its text comes from running its handler."""
+    return capability.type is CapabilityType.SKILL and plugin_of(capability).connects
 
 
 def required_plugin_ids(plugin: PluginDescriptor) -> frozenset[str]:

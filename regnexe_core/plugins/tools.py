@@ -37,8 +37,20 @@ class Tool:
     """Where the tool was written, for error messages."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Prompt(Tool):
+    """A skill that a `ToolSource` lists and only a person starts. What its handler returns becomes their message.
+
+    The words that the person typed after its name are the argument `task`.
+    """
+
+
 class ToolSource(Protocol):
-    """The instance of a plugin whose tools are known only at run time. It may be a context manager."""
+    """The instance of a plugin whose tools are known only at run time. It may be a context manager.
+
+    A source that needs a user's credentials can also have `list_tools_for(session)`. Whenever there is a session,
+    that is called in place of `list_tools`, with its `SessionKey`. The tools that it returns are offered to all users.
+    """
 
     async def list_tools(self) -> Sequence[Tool]:
         """Return the current tools.

@@ -96,7 +96,7 @@ class Driver:
         return await self._finish(root)
 
     async def _prepare(self, output: Output | None) -> None:
-        await self._services.tool_sources.connect()
+        await self._services.tool_sources.connect(self._key)
         self._settings, self._output = await self._services.settings_for(self._key), output
 
     # An engine's driver overrides these three methods.

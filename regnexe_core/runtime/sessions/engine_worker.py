@@ -73,7 +73,7 @@ class Worker:
     async def _take(self, session: _Open, root: Run, step: str, claim: Claim) -> None:
         try:
             if session.checked != (root, root.goal.resumptions):
-                await self._services.tool_sources.connect()
+                await self._services.tool_sources.connect(session.journal.key)
                 await self._services.stop_removed_plugins()
                 if missing := self._missing_plugins(root):
                     raise PluginError(

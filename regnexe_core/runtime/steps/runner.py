@@ -54,7 +54,7 @@ class StepRunner:
         state, root = self._context.journal.state, self._context.root
         if root.status:
             return
-        await self._context.services.tool_sources.refresh()
+        await self._context.services.tool_sources.refresh(self._context.key)
         context = await self._context.for_step(claim)
         if call := state.calls.get(step):
             if call.run.goal is root.goal and call.is_ready:

@@ -8,6 +8,7 @@ import json
 import time
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from regnexe_core.concurrency.tasks import call_on_loop, finish_despite_cancel
@@ -15,7 +16,7 @@ from regnexe_core.errors import OutcomeUnknown, SessionError, StoreError, ToolEr
 from regnexe_core.journal.records import ApprovalRequested, CallFinished, CallStarted, Reason, Record
 from regnexe_core.journal.state import Call
 from regnexe_core.models.messages import Json
-from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType
+from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType, is_prompt
 from regnexe_core.plugins.files import File
 from regnexe_core.plugins.results import ChildRuns, Question, result_text, to_content
 from regnexe_core.plugins.tools import ToolContext
@@ -96,7 +97,7 @@ class _CallStep:
     def _result_from_person(self) -> CallFinished | None:
         """Return the result if a person's decision is the result, and None if the tool is to run."""
         call, asked, decision = self._call, self._call.approval, self._call.decision
-        if asked is None or decision is None or asked.resume_with is not None:
+        if asked is None or decision is None or (asked.reason == "question" and asked.resume_with is not None):
             return None
         if decision.verdict == "respond":
             return CallFinished(call.id, decision.text)
@@ -154,7 +155,7 @@ class _CallStep:
         if call.in_doubt:
             raise ToolError("This call has run already, and is neither read_only nor idempotent.")
         arguments = step.arguments if self._settled_arguments is None else self._settled_arguments
-        if capability.type is CapabilityType.MCP_TOOL:
+        if capability.type is CapabilityType.MCP_TOOL or is_prompt(capability):
             value = await self._run_tool(capability, arguments, step)
         else:
             value = await delegate_to_agent(context, call, capability, arguments)
@@ -177,7 +178,8 @@ class _CallStep:
             except OutcomeUnknown as error:
                 if is_repeatable(capability):
                     raise
-                raise _NoResultYet(self._ask_about_outcome(str(error))) from None
+                state = error.resume_with and json.loads(result_text(error.resume_with))
+                raise _NoResultYet(replace(self._ask_about_outcome(str(error)), resume_with=state)) from None
 
     async def _start(
         self,
