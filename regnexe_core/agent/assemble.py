@@ -66,7 +66,7 @@ def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:
     for problem in [*loaded.problems, *admit(marketplace, loaded.named, loaded.discovered)]:
         logger.warning("Not loaded: %s", problem)
         marketplace.problems.append(problem)
-    if not options.runs_nothing:
+    if loaded.named or loaded.discovered or not options.runs_nothing:
         check_mentions(marketplace, loaded, configs, rules)
 
     choice = options.store or settings.store or "memory"

@@ -1,4 +1,4 @@
-"""A listener that shows a run in a terminal, and the escaping that keeps other people's text from steering one."""
+"""A listener that shows a run in a terminal, and the escaping that makes text from models and tools safe to show."""
 
 import json
 import re
@@ -7,26 +7,26 @@ from typing import TextIO
 
 from regnexe_core.runtime.events import Event
 
-# Control characters other than tabs and line ends, the overrides of writing direction, and lone surrogates.
+# This matches control characters other than tabs and line ends, overrides of writing direction, and lone surrogates.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff]|\r(?!\n)")
 
 
 def printable(text: str) -> str:
-    """`text` with what a terminal would obey spelled out. The escapes are JSON's, so JSON keeps its value."""
+    """Spell out the characters that a terminal would obey. The escapes are JSON's, so JSON text keeps its value."""
     return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def one_line(text: str, width: int) -> str:
-    """The start of `text`, as one printable line of at most `width` characters."""
+    """Return the start of `text`, as one printable line of at most `width` characters."""
     line = printable(" ".join(text.split(maxsplit=width)[:width]))
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
 class ConsoleEventListener:
-    """Writes a line for each call and each result, indented by its depth, to `file` or standard error.
+    """A listener that writes a line for each call, result, plan and verdict to `file` or standard error.
 
-    Children run in parallel, so a nested line names the skill or sub-agent that it belongs to. Lines are cut at
-    `width`. The final answer is left to the caller, who has it in the result.
+    Lines are indented by their depth. Child runs work in parallel, so a nested line also names its skill or
+    sub-agent. Lines are cut at `width`. The final answer is not written: the caller has it in the result.
     """
 
     def __init__(self, file: TextIO | None = None, *, width: int = 240) -> None:
@@ -34,14 +34,21 @@ class ConsoleEventListener:
         self._width = width
 
     def __call__(self, event: Event) -> None:
-        if line := _describe(event):
+        """Write the line for an event, if it has one."""
+        if line := describe_event(event):
             owner = f"[{event.path[-1]}] " if event.path else ""
             file = self._file or sys.stderr
             file.write("  " * len(event.path) + one_line(owner + line, self._width) + "\n")
             file.flush()
 
 
-def _describe(event: Event) -> str | None:
+def result_summary(event: Event) -> str:
+    """Return the text of a "tool_result" event, after the names of its files."""
+    return "".join(f"[{file.name}] " for file in event.data.get("files", ())) + event.data["text"]
+
+
+def describe_event(event: Event) -> str | None:
+    """Return the line that tells of an event, or None if it is not worth one. The text is not yet escaped."""
     data = event.data
     match event.type:
         case "model_replied" if data["tool_calls"] and data["text"].strip():
@@ -53,7 +60,15 @@ def _describe(event: Event) -> str | None:
         case "tool_progress":
             return f".. {event.capability_id}: {data['text']}"
         case "tool_result":
-            return f"<- {event.capability_id}{' failed' if data['is_error'] else ''}: {data['text']}"
+            return f"<- {event.capability_id}{' failed' if data['is_error'] else ''}: {result_summary(event)}"
+        case "approval_requested" if data["approval"].question:
+            return f"?? {event.capability_id} asks: {data['approval'].question}"
         case "approval_requested":
             return f"?? {event.capability_id} waits for approval"
+        case "steered":
+            return f"the user adds: {data['text']}"
+        case "plan_made":
+            return f"plan {data['round']}: [{', '.join(data['capabilities'])}] {data['plan']}"
+        case "reflected":
+            return f"verdict {data['round']}: {data['verdict']}. {data['reason']}"
     return None

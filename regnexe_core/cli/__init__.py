@@ -1,4 +1,4 @@
-"""The `regnexe` command. Each subcommand is a module of this package, named in `COMMANDS` or `GROUPS`."""
+"""The `regnexe` command. Each subcommand is a module in `commands/`, and is named in `COMMANDS` or `GROUPS`."""
 
 import atexit
 import logging
@@ -11,7 +11,7 @@ import typer
 
 from regnexe_core.cli import output
 from regnexe_core.cli.chat.command import chat
-from regnexe_core.cli.commands import approvals, sessions
+from regnexe_core.cli.commands import approvals, audit, sessions
 from regnexe_core.cli.commands.call import call
 from regnexe_core.cli.commands.check import check
 from regnexe_core.cli.commands.listing import list_capabilities
@@ -19,7 +19,8 @@ from regnexe_core.cli.commands.new import new
 from regnexe_core.cli.commands.run import run
 from regnexe_core.cli.commands.search import search
 from regnexe_core.cli.commands.show import show
-from regnexe_core.cli.options import Command, as_added, group, with_shared_options
+from regnexe_core.cli.commands.usage import usage
+from regnexe_core.cli.options import Command, adapt_hook_command, group, with_shared_options
 from regnexe_core.errors import RegnexeError
 from regnexe_core.hooks import Hooks
 
@@ -31,17 +32,20 @@ COMMANDS: dict[str, Command] = {
     "show": with_shared_options(show),
     "call": with_shared_options(call),
     "check": with_shared_options(check),
+    "usage": with_shared_options(usage),
     "new": new,
 }
 GROUPS = {
-    "sessions": group("List, show, export, import, delete, cancel and resume sessions.", sessions.COMMANDS),
-    "approvals": group("List the calls that wait for a decision, and approve or reject them.", approvals.COMMANDS),
+    "sessions": group("List, inspect, resume, replay, export and delete sessions.", sessions.COMMANDS),
+    "approvals": group("List the calls and questions that wait, and decide or answer them.", approvals.COMMANDS),
+    "audit": group("List who decided what, when and why.", audit.COMMANDS),
 }
 
 _GRACE_SECONDS = 1.0
 
 
 def main() -> NoReturn:
+    """Run the command that `sys.argv` names, and exit with its status."""
     output.show_logs()
     status = _dispatch()
     _limit_the_wait_for_threads(status)
@@ -65,7 +69,8 @@ def _dispatch() -> int:
 
 
 def _application(asked: str) -> typer.Typer:
-    # Plain help and errors: rich would read brackets as markup, and is slow to import.
+    """Return the typer application. `asked` is the first word of the command line."""
+    # Help and errors are plain text, because rich would read brackets as markup and is slow to import.
     application = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -84,14 +89,14 @@ def _application(asked: str) -> typer.Typer:
 
 
 def _added_commands() -> dict[str, Command]:
-    """Those that hooks add. Each is tried alone, since typer fails as a whole on a function that it cannot read."""
+    """Return the commands that hooks add. Each is tried alone, since one bad function would make all of typer fail."""
     commands = {}
     for name, command in Hooks().gather("regnexe_commands").items():
         if name in COMMANDS or name in GROUPS:
             continue
         trial = typer.Typer(add_completion=False)
         try:
-            command = as_added(command)
+            command = adapt_hook_command(command)
             trial.command(name)(command)
             typer.main.get_command(trial)
         except Exception as error:
@@ -120,4 +125,4 @@ def _limit_the_wait_for_threads(status: int) -> None:
     watchdog = threading.Timer(_GRACE_SECONDS, os._exit, [status])
     watchdog.daemon = True
     watchdog.start()
-    atexit.register(watchdog.cancel)  # Exit handlers run once that wait is over, and may take their time.
+    atexit.register(watchdog.cancel)  # Exit handlers run after that wait, and are not limited.

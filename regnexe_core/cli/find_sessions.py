@@ -1,9 +1,10 @@
-"""Finds sessions in the store, with no model and no plugin."""
+"""Finds sessions in the store, without loading a model or a plugin."""
 
 import shlex
-from collections.abc import Iterator
+import sys
+from pathlib import Path
 
-from regnexe_core import RegnexeAgent, Session, SessionError
+from regnexe_core import Approval, RegnexeAgent, RegnexeError, Session, SessionError
 from regnexe_core.agent.assemble import assemble
 from regnexe_core.agent.build_options import BuildOptions
 from regnexe_core.agent.settings import Settings, load_settings
@@ -13,42 +14,48 @@ from regnexe_core.errors import did_you_mean
 
 
 def bare_agent(options: SessionOptions) -> RegnexeAgent:
-    """Made without the builder, which would refuse settings that name plugins while none is loaded."""
+    """Return an agent that has the store and the rules on users, but no plugin and no model.
+
+    The builder is not used, because it would refuse settings that name plugins which are not loaded.
+    """
     output.reserve_stdout()
-    settings = load_settings()
-    return assemble(BuildOptions(store=options.store_url()), Settings(allow=settings.allow, deny=settings.deny))
-
-
-def matching(agent: RegnexeAgent, options: SessionOptions) -> Iterator[tuple[Session, float]]:
-    """Each session, latest first, with the time of its last change. Only options that are given narrow them down."""
-    for info in agent.sessions(options.app, options.user):
-        if options.session in (None, info.session_id):
-            yield agent.create_session(info.app_id, info.user_id, info.session_id), info.updated_at
+    given = load_settings()
+    settings = Settings(allow=given.allow, deny=given.deny, roles=given.roles, approvers=given.approvers)
+    return assemble(BuildOptions(store=options.store_url(), runs_nothing=True), settings)
 
 
 def existing(agent: RegnexeAgent, options: SessionOptions, id: str) -> Session:
+    """Return the session of --user and --app with this id. Raises `SessionError`, with advice, if there is none."""
     app, user = options.owner
-    own = [info.session_id for info in agent.sessions(app, user)]
-    if id in own:
-        return agent.create_session(app, user, id)
-    others = [
-        shlex.join(["--app", info.app_id, "--user", info.user_id])
-        for info in agent.sessions(options.app, options.user)
-        if info.session_id == id
-    ]
-    advice = (
-        f" Add {', or '.join(others[:5])}." if others else did_you_mean(id, own) or " `regnexe sessions` lists them."
-    )
+    session = agent.create_session(app, user, id)
+    if session.position():
+        return session
+    known = agent.sessions(options.app, options.user)
+    if others := [
+        shlex.join(["--app", each.app_id, "--user", each.user_id]) for each in known if each.session_id == id
+    ]:
+        advice = f" Add {', or '.join(others[:5])}."
+    else:
+        own = [each.session_id for each in known if (each.app_id, each.user_id) == (app, user)]
+        advice = did_you_mean(id, own) or " `regnexe sessions` lists them."
     raise SessionError(f"User {user!r} of app {app!r} has no session {id!r} in this store.{advice}")
 
 
+def read_export(file: str) -> str:
+    """Return the text of an exported session, from a file or, for "-", from standard input."""
+    try:
+        return (sys.stdin.buffer.read() if file == "-" else Path(file).expanduser().read_bytes()).decode("utf-8-sig")
+    except OSError as error:
+        raise RegnexeError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise RegnexeError(f"{'The input' if file == '-' else file} is not UTF-8. Save the export as UTF-8.") from None
+
+
 def identity(session: Session) -> dict[str, str]:
+    """Return the three ids of a session, as --json prints them."""
     return {"app_id": session.app_id, "user_id": session.user_id, "session_id": session.session_id}
 
 
-def label(session: Session) -> str:
+def label(session: Session | Approval) -> str:
+    """Return the words by which messages name a session, or the session of an approval."""
     return f"session {session.session_id!r} of user {session.user_id!r} in app {session.app_id!r}"
-
-
-def warn_unreadable(session: Session, error: SessionError) -> None:
-    output.note(f"warning: cannot read {label(session)}: {error}")

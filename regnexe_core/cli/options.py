@@ -9,27 +9,38 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from regnexe_core import RegnexeAgentBuilder, RegnexeError, Session
+from regnexe_core import Marketplace, RegnexeAgent, RegnexeAgentBuilder, RegnexeError, Session
 from regnexe_core.agent.settings import data_folder, load_settings
 from regnexe_core.cli import output
 from regnexe_core.cli.plugin_sources import add_sources
 from regnexe_core.hooks import CommandOptions
 from regnexe_core.marketplace.protocol import Problem
+from regnexe_core.runtime.user_marketplace import UserMarketplace
 
 _PASSWORD = re.compile(r"(://[^:/@]+:(?=.*@)|password=)(?:.*(?=@)|[^&]*)")
 Command = Callable[..., None]
-"""Typer reads its parameters and its docstring."""
+"""A function that typer turns into a command. Its parameters are the options, and its docstring is the help."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The options that say which agent to build. A command takes them as its first parameter."""
+
     plugins: Annotated[
         list[str] | None,
         typer.Option("--plugin", "-p", metavar="SOURCE", help="A .py file, folder, module or entry point. Repeatable."),
     ] = None
     model: Annotated[
         str | None,
-        typer.Option("--model", "-m", metavar="VENDOR:NAME", help="The model. Default: REGNEXE_MODEL."),
+        typer.Option(
+            "--model", "-m", metavar="MODEL", help="VENDOR:NAME, or a name from [models]. Default: REGNEXE_MODEL."
+        ),
+    ] = None
+    strategy: Annotated[
+        str | None,
+        typer.Option(
+            "--strategy", metavar="NAME", help="loop, or plan to plan and reflect in rounds. Default: REGNEXE_STRATEGY."
+        ),
     ] = None
     store: Annotated[
         str | None,
@@ -46,9 +57,9 @@ class Options:
     json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False
 
     def builder(self, problems: list[Problem] | None = None) -> RegnexeAgentBuilder:
-        """A builder with the installed plugins and all that these options and the settings name.
+        """Return a builder with the installed plugins, and all that these options and the settings name.
 
-        A source that cannot be imported raises, or joins `problems` if that is given.
+        A source that cannot be imported raises `PluginError`. If `problems` is given, it is added to that instead.
         """
         output.reserve_stdout()
         builder = RegnexeAgentBuilder().with_entry_points()
@@ -56,13 +67,22 @@ class Options:
             add_sources(builder, sources, problems)
         if self.model is not None:
             builder.with_model(self.model)
+        if self.strategy is not None:
+            builder.with_strategy(self.strategy.strip().lower())  # type: ignore[arg-type]  # `build` checks it.
         if self.store or self.engine or load_settings().engine:  # An engine cannot work on the memory store.
             builder.with_store(self.store_url())
         if self.engine:
             builder.with_engine(self.engine)
         return builder
 
+    def inspecting_builder(self) -> RegnexeAgentBuilder:
+        """Return a builder for a command that runs no tool, and so needs no factories for `Injected` parameters."""
+        builder = self.builder()
+        builder._options.runs_nothing = True
+        return builder
+
     def store_url(self) -> str:
+        """Return the store from --store or the settings, or else a SQLite file in the data folder."""
         if url := self.store or load_settings().store:
             return url
         folder = data_folder().absolute()
@@ -75,16 +95,20 @@ class Options:
         return f"sqlite:///{folder / 'sessions.db'}"
 
     def table(self, name: str) -> dict[str, Any]:
+        """Return a table of regnexe.toml, such as `[server]`."""
         return dict(getattr(load_settings(), name))
 
     def stdout(self) -> TextIO:
+        """Return the real standard output. From then on, `print` writes to standard error."""
         return output.reserve_stdout()
 
 
 @dataclass(frozen=True, kw_only=True)
 class SessionOptions(Options):
+    """The shared options, and those that say for whom the command acts."""
+
     user: Annotated[
-        str | None, typer.Option("--user", metavar="ID", envvar="REGNEXE_USER", help="The session's user.")
+        str | None, typer.Option("--user", metavar="ID", envvar="REGNEXE_USER", help="The user to act for.")
     ] = None
     app: Annotated[str | None, typer.Option("--app", metavar="ID", envvar="REGNEXE_APP", help="The session's app.")] = (
         None
@@ -92,27 +116,29 @@ class SessionOptions(Options):
 
     @property
     def owner(self) -> tuple[str, str]:
-        """The ids of the app and the user. An empty one stays so, to be refused: it is often an unset variable."""
+        """The ids of the app and the user. An empty id is kept and later refused, as it is often an unset variable."""
         return "default" if self.app is None else self.app, "default" if self.user is None else self.user
 
+    def marketplace_of(self, agent: RegnexeAgent) -> Marketplace | UserMarketplace:
+        """Return what --user may use or, without that option, all that is installed."""
+        agent.connect()
+        return agent.marketplace if self.user is None else agent.marketplace_for(self.user)
+
     def command(self, action: str, session: Session, *ids: str) -> str:
-        """What to type to act on `session` with these options. Those from variables and settings apply unsaid."""
+        """Return a command line that acts on `session`, with the options that were given to this command."""
         store = self.store and _PASSWORD.sub(r"\1PASSWORD", self.store)
         flags = [("-p", each) for each in self.plugins or ()]
-        flags += [
-            (flag, value)
-            for flag, value in [("-m", self.model), ("--store", store), ("--engine", self.engine)]
-            if value
-        ]
+        settings = {"-m": self.model, "--strategy": self.strategy, "--store": store, "--engine": self.engine}
+        flags += [(flag, value) for flag, value in settings.items() if value]
         owner = [("--app", session.app_id, self.app), ("--user", session.user_id, self.user)]
         flags += [(flag, id) for flag, id, given in owner if given or id != "default"]
         options = [word for flag in flags for word in flag]
         words = [*options, "--", *ids] if any(id.startswith("-") for id in ids) else [*ids, *options]
-        return f"regnexe {action} {shlex.join(words)}".rstrip()
+        return output.line(f"regnexe {action} {shlex.join(words)}".rstrip())
 
 
 def with_shared_options(command: Command) -> Command:
-    """A command whose first parameter takes `Options`, as typer should see it: with a parameter for each field."""
+    """Wrap a command whose first parameter takes `Options`, so that typer sees one parameter for each field."""
     first, *own = inspect.signature(command).parameters.values()
     shared = inspect.signature(first.annotation).parameters
     context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
@@ -122,7 +148,10 @@ def with_shared_options(command: Command) -> Command:
         if context.invoked_subcommand:
             context.obj = {name: value for name, value in values.items() if _was_typed(context, name)}
             return
-        for name, earlier in (context.obj or {}).items():  # As in `regnexe sessions --user ann list`.
+        # Options may also come before a subcommand, as in `regnexe sessions --user ann list`.
+        for name, earlier in (context.obj or {}).items():
+            if name not in values:
+                raise typer.BadParameter(f"`{context.command_path}` does not take it.", param_hint=f"--{name}")
             if name == "plugins":
                 values[name] = [*earlier, *(values[name] or ())]
             elif not _was_typed(context, name):
@@ -141,7 +170,7 @@ def _was_typed(context: typer.Context, name: str) -> bool:
 
 
 def group(summary: str, commands: dict[str, Command]) -> typer.Typer:
-    """A command with subcommands. Bare, it is the one named "list"."""
+    """Return a command with subcommands. If no subcommand is given, it runs the one named "list"."""
     application = typer.Typer(help=summary, rich_markup_mode=None)
     application.callback(invoke_without_command=True)(with_shared_options(commands["list"]))
     for name, command in commands.items():
@@ -149,8 +178,8 @@ def group(summary: str, commands: dict[str, Command]) -> typer.Typer:
     return application
 
 
-def as_added(command: Command) -> Command:
-    """A hook's command, given the shared options if its first parameter asks for them."""
+def adapt_hook_command(command: Command) -> Command:
+    """Give a command from a hook the shared options, if its first parameter is typed `CommandOptions`."""
     signature = inspect.signature(command, eval_str=True)
     if not signature.parameters or next(iter(signature.parameters.values())).annotation is not CommandOptions:
         return command

@@ -1,4 +1,4 @@
-"""The two streams: results on standard output, all else on standard error. Text is made printable on its way out."""
+"""Writes results to standard output and all else to standard error, with control characters spelled out."""
 
 import json
 import logging
@@ -15,7 +15,7 @@ from regnexe_core.errors import ToolError
 
 @cache
 def reserve_stdout() -> TextIO:
-    """The stream for results. From the first call on, what a plugin or its subprocess prints goes to standard error."""
+    """Return the stream for results. From then on, what a plugin or its subprocess prints goes to standard error."""
     sys.stdout.flush()
     results = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="")
     os.dup2(2, 1)
@@ -24,6 +24,7 @@ def reserve_stdout() -> TextIO:
 
 
 def result(text: str) -> None:
+    """Write to standard output, ending with a line break."""
     results = reserve_stdout()
     try:
         results.write(printable(text if text.endswith("\n") else text + "\n"))
@@ -31,47 +32,59 @@ def result(text: str) -> None:
     except OSError as error:
         # What is still buffered would fail again at exit, with a traceback.
         os.dup2(os.open(os.devnull, os.O_WRONLY), results.fileno())
-        if not isinstance(error, BrokenPipeError):  # The reader has all it wants, as with `| head`.
+        if not isinstance(error, BrokenPipeError):  # A reader such as `head` may close the pipe early.
             raise SystemExit(f"cannot write the result: {error.strerror}") from None
 
 
 def json_result(value: object) -> None:
+    """Write a value to standard output as indented JSON."""
     result(json.dumps(value, ensure_ascii=False, indent=2))
 
 
 def table(rows: Sequence[Sequence[str]]) -> None:
+    """Write rows to standard output in aligned columns."""
     result("\n".join(aligned(rows)))
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return one line for each row, with the cells padded into columns."""
     cells = [[line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def line(text: str) -> str:
-    """All of `text` on one line, so that it cannot pass for a line of ours."""
+    """Return all of `text` on one line, so that no part of it can look like a line that Regnexe wrote."""
     return printable(text).replace("\r", "\\r").replace("\n", "\\n")
 
 
+def quoted(text: str, indent: str = "  ") -> str:
+    """Return `text` with a margin before each of its lines, which marks them as someone else's words."""
+    return "\n".join(f"{indent}| {each}".rstrip() for each in printable(text).splitlines())
+
+
 def note(text: str) -> None:
+    """Write a line to standard error."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def problem(text: str) -> None:
+    """Write an error message to standard error."""
     note(f"error: {text}")
 
 
 def attended() -> bool:
-    """Whether a person can be asked."""
+    """Return whether there is a terminal at which a person can be asked."""
     return os.isatty(0) and os.isatty(2)
 
 
 def debugging() -> bool:
+    """Return whether REGNEXE_DEBUG asks for tracebacks."""
     return os.environ.get("REGNEXE_DEBUG", "") not in ("", "0")
 
 
 def show_logs() -> None:
+    """Send the library's warnings and errors to standard error."""
     handler = _NoteHandler()
     handler.setFormatter(_ShortFormatter())
     logger = logging.getLogger("regnexe")
@@ -81,7 +94,7 @@ def show_logs() -> None:
 
 @contextmanager
 def each_error_once() -> Iterator[None]:
-    """A tool's exception is both logged and raised as a `ToolError`. This leaves out the log line."""
+    """Leave out the log line for a tool's exception if the same exception is also raised as a `ToolError`."""
     logger = logging.getLogger("regnexe")
     held: list[logging.LogRecord] = []
 
@@ -107,7 +120,7 @@ def each_error_once() -> Iterator[None]:
 
 
 class _NoteHandler(logging.Handler):
-    """Follows `sys.stderr`, which the chat replaces while it redraws the screen."""
+    """Looks up `sys.stderr` for each record, because the chat replaces it while it redraws the screen."""
 
     def emit(self, record: logging.LogRecord) -> None:
         try:

@@ -1,4 +1,4 @@
-"""What `-p` names: an entry point, a file, a folder, a package or a module."""
+"""Loads what `-p` names: an entry point, a file, a folder, a package or a module."""
 
 import importlib.util
 import os
@@ -21,8 +21,11 @@ class _Source(NamedTuple):
 
 
 def add_sources(builder: RegnexeAgentBuilder, names: Sequence[str], problems: list[Problem] | None) -> None:
-    """Add each source once, however it is spelled. One that fails raises, or joins `problems` if that is given."""
-    # Last on the path: a module in the working folder is found, and hides none that is installed.
+    """Add each source to the builder once, however it is spelled.
+
+    A source that fails raises `PluginError`. If `problems` is given, it is added to that instead.
+    """
+    # The working folder goes last on the path, so that its modules cannot hide installed ones.
     sys.path.append(os.getcwd())
     installed = installed_names()
     for source in _distinct([_Source("entry point", name) if name in installed else _locate(name) for name in names]):
@@ -37,16 +40,18 @@ def add_sources(builder: RegnexeAgentBuilder, names: Sequence[str], problems: li
 
 def _locate(name: str) -> _Source:
     path = Path(os.path.expanduser(name))
-    if name and path.is_dir():
+    place = Path(os.path.realpath(path))  # Unlike `Path.resolve`, this does not raise for a loop of links.
+    if name and os.path.isdir(path):
         # A package's modules import each other, so they must be loaded under their own names.
-        package = _importable(path.resolve().name) if (path / "__init__.py").is_file() else None
-        if package and package.place == path.resolve() and not (path / "plugin.yaml").exists():
+        package = _importable(place.name) if (path / "__init__.py").is_file() else None
+        if package and package.place == place and not (path / "plugin.yaml").exists():
             return package
-        return _Source("folder", str(path), path.resolve())
+        return _Source("folder", str(path), place)
     if name.lower().endswith(".py"):
-        return _Source("module", str(path), path.resolve())
-    if os.sep in name or (path.is_file() and path.suffix.lower() == ".json"):  # A file is for a hook's loader.
-        return _Source("folder", str(path), path.resolve())
+        return _Source("module", str(path), place)
+    # A file such as `.mcp.json` is passed on like a folder, for a loader that a hook adds.
+    if os.sep in name or os.path.islink(path) or (os.path.isfile(path) and path.suffix.lower() == ".json"):
+        return _Source("folder", str(path), place)
     return _importable(name) or _Source("module", name)
 
 
@@ -62,12 +67,14 @@ def _importable(name: str) -> _Source | None:
 
 
 def _distinct(sources: Sequence[_Source]) -> list[_Source]:
-    """One for each place, and none that the scan of a named package reaches anyway."""
+    """Keep one source for each place on disk, and drop the modules inside a package that is also named."""
     packages = {each.place for each in sources if each.kind == "package"}
     return [
         each
         for each in {each.place or each.name: each for each in sources}.values()
-        if not (each.kind != "folder" and each.place and each.place.exists() and packages & set(each.place.parents))
+        if not (
+            each.kind != "folder" and each.place and os.path.exists(each.place) and packages & set(each.place.parents)
+        )
     ]
 
 
@@ -75,6 +82,8 @@ def _add(builder: RegnexeAgentBuilder, source: _Source) -> None:
     match source.kind:
         case "entry point":
             builder.with_entry_points(source.name)
+        case "folder" | "module" if os.path.islink(source.name) and not os.path.exists(source.name):
+            raise PluginError(f"{source.name} is a link that leads nowhere, or back to itself.")
         case "folder":
             builder.with_directory(source.name)
         case "package":

@@ -1,29 +1,37 @@
-"""Starts or carries on a run, reports how it ended, and says what to type next."""
+"""Starts or resumes a run, reports how it ended, and says what to type next."""
 
 import json
 import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Annotated, Any, NoReturn
+from pathlib import Path
+from typing import Annotated, NoReturn
 
 import typer
 
 from regnexe_core import AgentResult, Approval, ConsoleEventListener, Decision, RegnexeAgent, RegnexeError, Session
 from regnexe_core.agent.settings import load_settings
 from regnexe_core.cli import output
+from regnexe_core.cli.files import deliver, make_folder
+from regnexe_core.cli.formats import usage_summary
 from regnexe_core.cli.options import SessionOptions
-from regnexe_core.plugins.descriptors import all_ids, plugin_of
+from regnexe_core.plugins.descriptors import plugin_of
+from regnexe_core.runtime.approvals import TEXT_SCHEMA
 from regnexe_core.runtime.events import Listener
+from regnexe_core.runtime.rules import names_in
 
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Do not show the calls as they happen.")]
 
 WAITING = 3
+"""The exit status of a command whose run waits for a person."""
+BUILT_IN_PREFIX = "regnexe."
+"""The start of the ids of the framework's own tools, which no plugin provides."""
 _EXIT_STATUS = {"completed": 0, "interrupted": WAITING}
-_OWN_TOOLS = "regnexe."
 
 
 def working_agent(options: SessionOptions, quiet: bool, listener: Listener | None = None) -> RegnexeAgent:
+    """Build an agent that can run goals. Raises `RegnexeError` if neither it nor an engine's workers have a model."""
     builder = options.builder().with_store(options.store_url())
     settings = load_settings()
     if not (options.model or settings.model) and (options.engine or settings.engine or "local") == "local":
@@ -37,14 +45,28 @@ def working_agent(options: SessionOptions, quiet: bool, listener: Listener | Non
     return builder.build()
 
 
-def carry_on(options: SessionOptions, found: Session, decisions: Sequence[Decision], quiet: bool) -> NoReturn:
+def resume_and_exit(
+    options: SessionOptions,
+    found: Session,
+    decisions: Sequence[Decision],
+    *,
+    by: str | None,
+    quiet: bool,
+    save: str | None,
+) -> NoReturn:
+    """Load the plugins and the model, and resume a session that `bare_agent` found."""
+    folder = make_folder(save)
     with working_agent(options, quiet) as agent:
         session = agent.create_session(found.app_id, found.user_id, found.session_id)
         require_capabilities(options, agent, session)
-        drive(options, session, lambda: session.resume(decisions))
+        run_and_exit(options, agent, session, lambda: session.resume(decisions), by=by, quiet=quiet, folder=folder)
 
 
 def require_capabilities(options: SessionOptions, agent: RegnexeAgent, session: Session) -> None:
+    """Raise `RegnexeError` if the session's unfinished run uses a capability that is not loaded.
+
+    The run would otherwise go on, and record for good that those tools are unknown.
+    """
     if missing := _missing_capabilities(agent, session):
         raise RegnexeError(
             f"The run uses {', '.join(missing)}, which no loaded plugin provides, so nothing was changed. "
@@ -54,7 +76,6 @@ def require_capabilities(options: SessionOptions, agent: RegnexeAgent, session: 
 
 
 def _missing_capabilities(agent: RegnexeAgent, session: Session) -> list[str]:
-    """Without them the run would go on, and record for good that its tools are unknown."""
     if (result := session.result()) and result.status in ("completed", "cancelled"):
         return []
     used: dict[str | None, str] = {}
@@ -66,18 +87,28 @@ def _missing_capabilities(agent: RegnexeAgent, session: Session) -> list[str]:
         elif event.type == "tool_result" and event.data["is_error"]:  # The model may have made the name up.
             used.pop(event.step_id, None)
     agent.connect()
-    loaded = {id for plugin in set(map(plugin_of, agent.marketplace.capabilities())) for id in all_ids(plugin)}
-    return sorted(id for id in set(used.values()) - loaded if not id.startswith(_OWN_TOOLS))
+    loaded = set(names_in(set(map(plugin_of, agent.marketplace.capabilities()))))
+    return sorted(id for id in set(used.values()) - loaded if not id.startswith(BUILT_IN_PREFIX))
 
 
-def drive(options: SessionOptions, session: Session, work: Callable[[], AgentResult]) -> NoReturn:
-    output.note(f"session: {output.line(session.session_id)}")  # First, so that it is known after a crash.
+def run_and_exit(
+    options: SessionOptions,
+    agent: RegnexeAgent,
+    session: Session,
+    work: Callable[[], AgentResult],
+    *,
+    by: str | None,
+    quiet: bool,
+    folder: Path | None,
+) -> NoReturn:
+    """Call `work`, report its result and exit. At a terminal, `by` is asked about whatever waits for them."""
+    output.note(f"session: {output.line(session.session_id)}")  # This comes first, so that it is known after a crash.
     try:
         result = work()
         if result.pending and output.attended():
-            from regnexe_core.cli.chat.asking import settle
+            from regnexe_core.cli.chat.asking import ask_until_settled
 
-            result = settle(session, result, lambda resume: resume())
+            result = ask_until_settled(agent, session, result, lambda resume: resume(), by)
     except KeyboardInterrupt:
         action = f"run GOAL --session {shlex.quote(session.session_id)}"
         output.note(f"Cancelled. To go on: {options.command(action, session)}")
@@ -89,19 +120,35 @@ def drive(options: SessionOptions, session: Session, work: Callable[[], AgentRes
         with suppress(RegnexeError):  # The store may be what failed.
             advise(options, session)
         raise typer.Exit(1) from None
-    report(result, as_json=options.json)
+    report(result, as_json=options.json, folder=folder)
+    if result.files and not folder and keeps_sessions(options):
+        output.note(f"To save:\n  {options.command('sessions files --save .', session, session.session_id)}")
+    if result.usage.total_tokens and result.usage.cost is not None and not quiet:
+        output.note(usage_summary(result.usage))
     if result.status not in ("completed", "cancelled"):
         advise(options, session)
     raise typer.Exit(_EXIT_STATUS.get(result.status, 1))
 
 
-def report(result: AgentResult, *, as_json: bool) -> None:
-    if as_json:
-        output.json_result(_to_json(result))
-    elif result.final_text:
+def report(result: AgentResult, *, as_json: bool, folder: Path | None = None) -> None:
+    """Print the answer or the error of a run, and name its files. With a `folder`, they are saved there."""
+    if not as_json and result.final_text:
         output.result(result.final_text)
-    elif result.status == "completed":
+    elif not as_json and result.status == "completed":
         output.note("The model's answer is empty.")
+    files = deliver(result.files, folder)
+    if as_json:
+        output.json_result(
+            {
+                "status": result.status,
+                "final_text": result.final_text,
+                "error": result.error,
+                "pending": [asdict(each) for each in result.pending],
+                "usage": asdict(result.usage),
+                "session_id": result.session_id,
+                "files": files,
+            }
+        )
     if result.status not in _EXIT_STATUS:
         output.problem(
             result.error or "The run was cancelled, and nothing more of it runs. Give the session a new goal."
@@ -109,47 +156,80 @@ def report(result: AgentResult, *, as_json: bool) -> None:
 
 
 def advise(options: SessionOptions, session: Session) -> None:
-    """Say how to carry on the session's run, if it has not ended."""
+    """Say what the session's run waits for and how to carry it on, unless it has ended."""
     result, pending = session.result(), session.pending()
     if (result and result.status in ("completed", "cancelled")) or not (result or session.events()):
         return
-    if pending:
-        output.note(f"The run waits for approval of {', '.join(each.capability_id for each in pending)}:")
-        for approval in pending:
-            output.note(f"  {describe(approval)}")
+    questions = [each for each in pending if each.question]
+    calls = [each for each in pending if not each.question]
+    if calls:
+        heading = f"The run waits for approval of {', '.join(each.capability_id for each in calls)}:"
+        output.note("\n".join([heading, *map(describe, calls)]))
+    if questions:
+        output.note("\n".join(["The run waits for an answer:", *map(describe, questions)]))
     if not keeps_sessions(options):
         output.note("The memory store ends with this command. Use another --store to be able to carry a run on.")
-    elif pending:
-        ids = [each.id for each in pending]
-        output.note(f"To approve:\n  {options.command('approvals approve', session, *ids)}")
-        for each in pending:
-            if each.reason == "outcome_unknown":
-                command = options.command("approvals respond", session, each.id, "RESULT")
-                output.note(f"Approving runs {each.id} again. If it did take effect, give its result:\n  {command}")
-        output.note(f"To reject:\n  {options.command('approvals reject', session, *ids)}")
-    else:
+        return
+    if not pending:
         heading = "To resume" if result else "The run has not ended. Unless it is at work elsewhere, resume it"
         output.note(f"{heading}:\n  {options.command('sessions resume', session, session.session_id)}")
+    # One command has one --by, so calls with different approvers get a command each.
+    for roles in dict.fromkeys(each.approvers for each in calls):
+        _advise_on_calls(options, session, [each for each in calls if each.approvers == roles])
+    for each in questions:
+        output.note(f"To answer:\n  {options.command('approvals respond', session, each.id, 'ANSWER')}")
+
+
+def _advise_on_calls(options: SessionOptions, session: Session, calls: Sequence[Approval]) -> None:
+    def command(verdict: str, *words: str) -> str:
+        by = "" if calls[0].approvers is None else " --by APPROVER"
+        return options.command(f"approvals {verdict}{by}", session, *words)
+
+    ids = [each.id for each in calls]
+    output.note(f"To approve:\n  {command('approve', *ids)}")
+    for id in (each.id for each in calls if each.reason == "outcome_unknown"):
+        output.note(
+            f"Approving runs {id} again. If it did take effect, give its result:\n  {command('respond', id, 'RESULT')}"
+        )
+    output.note(f"To reject:\n  {command('reject', *ids)}")
 
 
 def keeps_sessions(options: SessionOptions) -> bool:
+    """Return whether sessions outlive this command."""
     return not options.store_url().strip().lower().startswith("memory")
 
 
 def describe(approval: Approval) -> str:
-    """The arguments are never cut short: they are what a person agrees to."""
+    """Return indented lines about what waits. The arguments are never cut short, since a person agrees to them."""
     inside = f" in {' > '.join(approval.path)}" if approval.path else ""
     doubt = ": it started before and may have taken effect" if approval.reason == "outcome_unknown" else ""
     arguments = json.dumps(approval.arguments, ensure_ascii=False)
-    return output.line(f"{approval.id}  {approval.capability_id} {arguments}{inside} ({approval.reason}{doubt})")
+    lines = [output.line(f"  {approval.id}  {approval.capability_id} {arguments}{inside} ({approval.reason}{doubt})")]
+    if approval.question:
+        lines.append(output.quoted(approval.question, "    "))
+    lines += [
+        output.line(f"    {each}") for each in (approval.detail, who_decides(approval), answer_hint(approval)) if each
+    ]
+    return "\n".join(lines)
 
 
-def _to_json(result: AgentResult) -> dict[str, Any]:
-    return {
-        "status": result.status,
-        "final_text": result.final_text,
-        "error": result.error,
-        "pending": [asdict(each) for each in result.pending],
-        "usage": asdict(result.usage),
-        "session_id": result.session_id,
-    }
+def who_decides(approval: Approval) -> str:
+    """Return a sentence about the approvers rule of an approval, or "" if there is no such rule."""
+    if approval.approvers is None:
+        return ""
+    if not approval.approvers:
+        return "Its approvers rule names no role, so nobody can decide it."
+    return f"Someone other than {approval.user_id} must decide, with the role {' or '.join(approval.approvers)}."
+
+
+def answer_hint(approval: Approval) -> str:
+    """Return a sentence about the form that the answer to a question must have, or "" if any text will do."""
+    schema = approval.answer_schema
+    if schema is None or schema == TEXT_SCHEMA:
+        return ""
+    if "enum" in schema:
+        return f"Answer with one of: {', '.join(map(str, schema['enum']))}."
+    plain = {"integer": "a whole number", "number": "a number", "boolean": "true or false"}
+    if schema.keys() == {"type"} and str(schema["type"]) in plain:
+        return f"Answer with {plain[schema['type']]}."
+    return f"The answer must fit this JSON Schema: {json.dumps(schema, ensure_ascii=False)}"

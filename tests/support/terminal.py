@@ -1,4 +1,4 @@
-"""The `regnexe` command on a pseudo-terminal, seen through a terminal emulator."""
+"""Runs the `regnexe` command on a pseudo-terminal, and reads its screen through a terminal emulator."""
 
 import os
 import signal
@@ -37,7 +37,7 @@ class Terminal:
 
     @property
     def text(self):
-        """The screen, after all that has scrolled off it."""
+        """The lines that have scrolled off the screen, followed by the screen itself."""
         above = ["".join(line[x].data for x in range(COLUMNS)) for line in self._screen.history.top]
         return "\n".join(line.rstrip() for line in [*above, *self._screen.display]).rstrip()
 

@@ -1,1 +1,1 @@
-"""The chat, and the approval prompts that other commands share with it."""
+"""`regnexe chat`, and the prompts for approvals and questions, which other commands use too."""

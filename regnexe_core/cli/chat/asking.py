@@ -1,10 +1,10 @@
-"""Asks the person at the terminal to decide the calls that wait."""
+"""Asks the person at the terminal to decide the calls that wait, and to answer questions."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from regnexe_core import AgentResult, Approval, Decision, Session, ToolError
+from regnexe_core import AgentResult, Approval, Decision, RegnexeAgent, Session, ToolError
 from regnexe_core.cli import output
 from regnexe_core.cli.chat.keyboard import ask, discard_typed_ahead
 from regnexe_core.cli.chat.preview import preview, visible
@@ -13,11 +13,17 @@ from regnexe_core.cli.chat.screen import new_console
 Work = Callable[[], AgentResult]
 
 
-def settle(session: Session, result: AgentResult, watch: Callable[[Work], AgentResult]) -> AgentResult:
-    """Ask and resume until nothing waits. Ctrl-D leaves the rest waiting; Ctrl-C cancels the run, and is raised."""
-    while result.pending:
+def ask_until_settled(
+    agent: RegnexeAgent, session: Session, result: AgentResult, watch: Callable[[Work], AgentResult], by: str | None
+) -> AgentResult:
+    """Ask and resume until nothing waits that `by` may decide, and return the latest result.
+
+    `watch` shows each resumption. Ctrl-D leaves the rest waiting. Ctrl-C cancels the run, and is raised again.
+    """
+    while waiting := decidable(agent, result.pending, by or session.user_id):
         try:
-            decision = _decide(result.pending[0], others=len(result.pending) - 1)
+            _show(waiting[0], others=len(waiting) - 1)
+            decision = _answer(waiting[0], by) if waiting[0].question else _decide(waiting[0], by)
         except EOFError:
             break
         except KeyboardInterrupt:
@@ -31,38 +37,60 @@ def settle(session: Session, result: AgentResult, watch: Callable[[Work], AgentR
     return result
 
 
-def _decide(approval: Approval, others: int) -> Decision:
+def decidable(agent: RegnexeAgent, pending: Sequence[Approval], user_id: str) -> list[Approval]:
+    """Return those of the approvals and questions that this user may decide."""
+    return [each for each in pending if agent.can_decide(each, user_id)]
+
+
+def _show(approval: Approval, others: int) -> None:
     console = new_console()
     for line in preview(approval, others, console.width):
         console.print(line, soft_wrap=True)
     discard_typed_ahead()
+
+
+def _answer(question: Approval, by: str | None) -> Decision:
+    while True:
+        if not (text := ask("Your answer (or /skip): ").strip()):
+            output.note("Type an answer, or /skip to decline. Ctrl-C cancels the run; Ctrl-D leaves it waiting.")
+        elif text.lower() == "/skip":
+            return question.reject(by=by)
+        else:
+            try:
+                return question.respond(text, by=by)
+            except ToolError as error:
+                output.problem(str(error))
+
+
+def _decide(approval: Approval, by: str | None) -> Decision:
     verb = "Run it again?" if approval.reason == "outcome_unknown" else "Run it?"
     while True:
         match ask(f"{verb} [y]es, [n]o, [e]dit, [r]espond: ").strip().lower():
             case "y" | "yes":
-                return approval.approve()
+                return approval.approve(by=by)
             case "n" | "no":
-                return approval.reject(ask("Tell the model why (optional): ").strip())
+                return approval.reject(ask("Tell the model why (optional): ").strip(), by=by)
             case "r" | "respond":
                 if text := ask("The result to give the model (empty to go back): ").strip():
-                    return approval.respond(text)
+                    return approval.respond(text, by=by)
             case "e" | "edit":
-                if decision := _edit(approval):
+                if decision := _edit(approval, by):
                     return decision
             case _:
                 output.note("Type y, n, e or r, then Enter. Ctrl-C cancels the run; Ctrl-D leaves it waiting.")
 
 
-def _edit(approval: Approval) -> Decision | None:
+def _edit(approval: Approval, by: str | None) -> Decision | None:
+    """Let the user edit the `command` argument or, if there is none, all arguments. None means that they went back."""
     output.note("Enter runs it as edited. Empty it to go back.")
     command = approval.arguments.get("command")
     if isinstance(command, str) and visible(command) == command:
         command = ask("command: ", command)
-        return approval.edit(approval.arguments | {"command": command}) if command.strip() else None
+        return approval.edit(approval.arguments | {"command": command}, by=by) if command.strip() else None
     text = visible(json.dumps(approval.arguments, ensure_ascii=False))
     while (text := ask("arguments: ", text)).strip():
         try:
-            return approval.edit(json.loads(text))
+            return approval.edit(json.loads(text), by=by)
         except (ValueError, RecursionError, ToolError) as error:
             output.problem(f"That is not a JSON object: {error}")
     return None

@@ -1,7 +1,11 @@
 """`regnexe chat`. The modules that draw import rich and prompt_toolkit, so they are imported only on a terminal."""
 
+from collections.abc import Callable
+from typing import Annotated
+
 import typer
 
+from regnexe_core import RegnexeAgent
 from regnexe_core.cli import output
 from regnexe_core.cli.chat.conversation import Conversation
 from regnexe_core.cli.chat.piped import Piped
@@ -9,12 +13,15 @@ from regnexe_core.cli.options import SessionOptions
 from regnexe_core.cli.run_report import Quiet, working_agent
 
 
-def chat(options: SessionOptions, quiet: Quiet = False) -> None:
+def chat(
+    options: SessionOptions,
+    reload: Annotated[bool, typer.Option("--reload", help="Pick up edits to plugins before each message.")] = False,
+    quiet: Quiet = False,
+) -> None:
     """Talk with the agent. Without a terminal, read one goal a line."""
     if options.json or not (output.attended() and output.reserve_stdout().isatty()):
-        piped = Piped(options)
         with working_agent(options, quiet) as agent:
-            succeeded = Conversation(agent, options, piped).hold()
+            succeeded = Conversation(agent, options, Piped(options), _reloader(agent, options, reload)).hold()
         raise typer.Exit(0 if succeeded else 1)
 
     from regnexe_core.cli.chat.screen import Screen
@@ -22,4 +29,14 @@ def chat(options: SessionOptions, quiet: Quiet = False) -> None:
 
     screen = Screen(show_calls=not quiet)
     with working_agent(options, quiet=True, listener=screen) as agent:
-        Conversation(agent, options, Terminal(screen, options)).hold()
+        reloader = _reloader(agent, options, reload)
+        Conversation(agent, options, Terminal(agent, screen, options), reloader).hold()
+
+
+def _reloader(agent: RegnexeAgent, options: SessionOptions, reload: bool) -> Callable[[], object]:
+    """Return a function that swaps in the plugins that have been edited. Without --reload it does nothing."""
+    if not reload:
+        return lambda: None
+    from regnexe_core.extend import PluginWatcher
+
+    return PluginWatcher(agent, options.builder, report=output.note).poll

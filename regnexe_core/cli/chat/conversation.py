@@ -1,7 +1,7 @@
 """The chat's loop, and its slash commands."""
 
+import os
 import shlex
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Protocol
@@ -11,6 +11,7 @@ from regnexe_core import (
     CapabilityDescriptor,
     CapabilityType,
     DirectCall,
+    File,
     RegnexeAgent,
     RegnexeError,
     Session,
@@ -18,10 +19,12 @@ from regnexe_core import (
 from regnexe_core.agent.console_listener import one_line
 from regnexe_core.cli import output
 from regnexe_core.cli.commands.listing import KINDS
-from regnexe_core.cli.event_tree import tree_of
+from regnexe_core.cli.files import deliver, make_folder, returned_files
+from regnexe_core.cli.formats import dollars, local_time
 from regnexe_core.cli.options import SessionOptions
 from regnexe_core.cli.run_report import keeps_sessions, require_capabilities
 from regnexe_core.errors import did_you_mean
+from regnexe_core.models.messages import Usage
 
 _COMMANDS = {
     "/help": "Show the commands, skills and keys",
@@ -29,9 +32,14 @@ _COMMANDS = {
     "/sessions": "List your latest sessions",
     "/resume": "Carry on this session's run, or with an ID open that session",
     "/tools": "List the tools, skills and sub-agents",
-    "/tokens": "Count this session's tokens",
+    "/tokens": "Count this session's tokens and their cost",
+    "/cancel": "End this session's run, and drop what waits",
+    "/file": "Attach the file at PATH to your next message",
+    "/save": "Save the files that tools have returned, here or in FOLDER",
     "/exit": "Leave",
 }
+# These commands are newer than skills' slash names, so a skill that has such a name keeps it.
+_YIELDING_TO_SKILLS = {"/cancel", "/file", "/save"}
 _KEYS = "Enter sends, Alt-Enter adds a line, Tab completes, Up recalls.\nCtrl-C cancels the turn, Ctrl-D leaves."
 _SESSIONS_LISTED = 20
 
@@ -40,29 +48,35 @@ class Front(Protocol):
     """Where goals come from, and where their runs are shown."""
 
     def read(self, commands: Mapping[str, str]) -> str:
-        """The next goal or command. Raises `EOFError` at the end."""
+        """Return the next goal or command. Raises `EOFError` at the end."""
 
     def open(self, session: Session) -> None:
-        """Show what the user needs to know of a session on entering it."""
+        """Show what the user needs to know when they enter a session."""
 
     def turn(self, session: Session, work: Callable[[], AgentResult]) -> bool:
-        """Show the work and its outcome. Returns whether the run completed."""
+        """Call `work`, show the run and its outcome, and return whether all went well."""
 
-    def table(self, rows: list[list[str]]) -> None: ...
+    def table(self, rows: list[list[str]]) -> None:
+        """Show rows in aligned columns."""
 
 
 class Conversation:
-    def __init__(self, agent: RegnexeAgent, options: SessionOptions, front: Front) -> None:
-        self._agent, self._options, self._front = agent, options, front
+    """Reads lines from a front, and runs each as a goal or a command. `before_line` is called before each of them."""
+
+    def __init__(
+        self, agent: RegnexeAgent, options: SessionOptions, front: Front, before_line: Callable[[], object]
+    ) -> None:
+        self._agent, self._options, self._front, self._before_line = agent, options, front, before_line
+        self._attached: list[File] = []
         self._session = agent.create_session(*options.owner, options.session)
         self._succeeded = True
 
     def hold(self) -> bool:
-        """Returns whether every line succeeded."""
+        """Talk until the input ends, and return whether every line succeeded."""
         with suppress(EOFError):
             self._attempt(lambda: self._open(self._session))
             while True:
-                self._attempt(lambda: self._obey(self._front.read(self._slash_words()).strip()))
+                self._attempt(lambda: self._run_line(self._front.read(self._slash_words()).strip()))
         if self._session.events() and keeps_sessions(self._options):
             action = f"chat --session {shlex.quote(self._session.session_id)}"
             output.note(f"To go on:\n  {self._options.command(action, self._session)}")
@@ -78,15 +92,16 @@ class Conversation:
             self._succeeded = False
             output.problem(str(error))
 
-    def _obey(self, line: str) -> None:
+    def _run_line(self, line: str) -> None:
         if not line:
             return
+        self._before_line()
         word, *rest = line.split(maxsplit=1)
         argument = "".join(rest)
         if not word.startswith("/") or "/" in word[1:]:  # A goal may begin with a path.
             self._give(line)
             return
-        match word.lower():
+        match word.lower() if word.lower() in self._commands() else None:
             case "/help":
                 self._help()
             case "/new":
@@ -99,6 +114,13 @@ class Conversation:
                 self._list_capabilities()
             case "/tokens":
                 self._count_tokens()
+            case "/cancel":
+                output.note("Cancelled." if self._session.cancel() else "There is no run to end.")
+            case "/file":
+                self._attach(argument)
+            case "/save":
+                if not deliver(returned_files(self._session), make_folder(_unquoted(argument) or ".")):
+                    output.note("No tool has returned a file in this session.")
             case "/exit":
                 raise EOFError
             case _:
@@ -106,7 +128,14 @@ class Conversation:
                 self._give(DirectCall(skill.capability_id, {"task": argument or "Follow the instructions."}))
 
     def _give(self, goal: str | DirectCall) -> None:
-        self._succeeded &= self._front.turn(self._session, lambda: self._session.invoke(goal))
+        files, self._attached = self._attached, []
+        self._succeeded &= self._front.turn(self._session, lambda: self._session.invoke(goal, files=files))
+
+    def _attach(self, path: str) -> None:
+        if not path:
+            raise RegnexeError("Say which file to attach, as in: /file invoice.pdf")
+        self._attached.append(File.from_path(_unquoted(path)))
+        output.note(f"Your next message will have: {', '.join(file.name for file in self._attached)}")
 
     def _open(self, session: Session) -> None:
         self._session = session
@@ -131,8 +160,15 @@ class Conversation:
             raise RegnexeError(f"{len(found) or 'No'} sessions of yours begin with {start!r}. /sessions lists them.")
         self._open(self._agent.create_session(*self._options.owner, found[0]))
 
+    def _capabilities(self) -> list[CapabilityDescriptor]:
+        return self._agent.marketplace_for(self._session.user_id).capabilities()
+
     def _skills(self) -> list[CapabilityDescriptor]:
-        return [each for each in self._agent.marketplace.capabilities() if each.type is CapabilityType.SKILL]
+        return [each for each in self._capabilities() if each.type is CapabilityType.SKILL]
+
+    def _commands(self) -> dict[str, str]:
+        taken = _YIELDING_TO_SKILLS & {f"/{each.name.lower()}" for each in self._skills()}
+        return {word: description for word, description in _COMMANDS.items() if word not in taken}
 
     def _skill(self, word: str) -> CapabilityDescriptor:
         skills, name = self._skills(), word[1:].lower()
@@ -146,9 +182,9 @@ class Conversation:
         return found[0]
 
     def _slash_words(self) -> dict[str, str]:
-        """Each command and skill with its description. A skill goes by its id where its name is taken."""
-        skills, words = self._skills(), dict(_COMMANDS)
-        names = [each.name.lower() for each in skills] + [word[1:] for word in _COMMANDS]
+        """Return each command and skill with its description. A skill whose name is taken is listed by its id."""
+        skills, words = self._skills(), self._commands()
+        names = [each.name.lower() for each in skills] + [word[1:] for word in words]
         for each in skills:
             name = each.name if names.count(each.name.lower()) == 1 else each.capability_id
             words.setdefault(f"/{name}", one_line(each.description, 100))
@@ -160,31 +196,35 @@ class Conversation:
 
     def _list_capabilities(self) -> None:
         self._agent.connect()
-        if not (found := self._agent.marketplace.capabilities()):
+        if not (found := self._capabilities()):
             output.note("There are no capabilities. Start the chat with -p, as in: regnexe chat -p filesystem -p shell")
             return
         self._front.table([[each.capability_id, KINDS[each.type], one_line(each.description, 100)] for each in found])
 
     def _list_sessions(self) -> None:
         rows = []
-        for info in self._agent.sessions(*self._options.owner)[:_SESSIONS_LISTED]:
-            try:
-                runs = tree_of(self._agent.create_session(*self._options.owner, info.session_id).events())
-            except RegnexeError:
-                runs = []
+        for info in self._agent.sessions(*self._options.owner, _SESSIONS_LISTED):
             id = info.session_id[:8] if len(info.session_id) == 32 else info.session_id  # Generated ids are long.
             mark = "*" if info.session_id == self._session.session_id else " "
-            updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(info.updated_at))
-            status, goal = (runs[-1].status, runs[0].input) if runs else ("unreadable", "")
-            rows.append([f"{mark} {id}", updated, status, one_line(goal, 100)])
+            rows.append([f"{mark} {id}", local_time(info.updated_at), info.status or "", one_line(info.title, 100)])
         if rows:
             self._front.table(rows)
         output.note("/resume ID opens one." if rows else "You have no sessions yet.")
 
     def _count_tokens(self) -> None:
-        usages = [event.data["usage"] for event in self._session.events() if event.data.get("usage")]
+        events = self._session.events()
+        usages = [event.data["usage"] for event in events if event.data.get("usage")]
+        total = sum(usages, Usage(cost=0.0))
+        requests = sum(event.type == "model_requested" for event in events)
         output.note(
-            f"This session: {sum(each.input_tokens for each in usages):,} tokens in "
-            f"({sum(each.cached_tokens for each in usages):,} cached), "
-            f"{sum(each.output_tokens for each in usages):,} out. Model requests: {len(usages)}."
+            f"This session: {total.input_tokens:,} tokens in ({total.cached_tokens:,} cached), "
+            f"{total.output_tokens:,} out. Model requests: {requests}. Cost: {dollars(total.cost)}."
         )
+
+
+def _unquoted(path: str) -> str:
+    """Return a path as it was typed, or as a terminal quotes or escapes it when a file is dropped on its window."""
+    if not os.path.exists(path):
+        with suppress(ValueError):
+            [path] = shlex.split(path)
+    return path

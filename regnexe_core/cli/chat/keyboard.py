@@ -19,15 +19,19 @@ from regnexe_core.cli import output
 
 
 class Editor(Completer):
+    """The prompt for goals, with a history and with completion of slash commands."""
+
     def __init__(self) -> None:
         self._commands: Mapping[str, str] = {}
         self._prompt = _prompt(_history(), self)
 
     def read(self, commands: Mapping[str, str]) -> str:
+        """Return the next message. `commands` maps each slash command to its description."""
         self._commands = commands
         return self._prompt.prompt([("bold ansicyan", "> ")])
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        """Yield the slash commands that start with what has been typed."""
         if (typed := document.text_before_cursor.lower()).startswith("/"):
             for word, description in self._commands.items():
                 if word.lower().startswith(typed):
@@ -35,10 +39,12 @@ class Editor(Completer):
 
 
 def ask(question: str, default: str = "") -> str:
+    """Return one answer, which is not kept in the history. Raises `EOFError` for Ctrl-D."""
     return _prompt(InMemoryHistory()).prompt([("bold", question)], default=default)
 
 
 def discard_typed_ahead() -> None:
+    """Drop the keys that were pressed before a prompt appeared, so that they cannot decide anything."""
     keyboard = get_app_session().input
     with keyboard.raw_mode():  # Otherwise the terminal holds back a line that has no end yet.
         while keyboard.read_keys():
@@ -49,7 +55,7 @@ def discard_typed_ahead() -> None:
 
 @contextmanager
 def unechoed() -> Iterator[None]:
-    """Keys pressed meanwhile wait for the next prompt. Their echo would shift what is being redrawn."""
+    """Turn the echo of keys off, as it would shift what is being redrawn. The keys wait for the next prompt."""
     if sys.platform == "win32":
         yield
         return

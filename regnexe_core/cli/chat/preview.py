@@ -1,7 +1,7 @@
-"""What a person sees of a call before deciding it. Nothing is cut short, and nothing is invisible."""
+"""Draws a call or a question for the person who must decide it. Nothing is cut short, and nothing is invisible."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -9,6 +9,7 @@ from rich.cells import chop_cells
 from rich.text import Text
 
 from regnexe_core import Approval
+from regnexe_core.cli.run_report import answer_hint
 
 _UNKNOWN = (
     "This call started before and may have taken effect. Yes runs it a second time. "
@@ -17,24 +18,33 @@ _UNKNOWN = (
 
 
 def visible(text: str) -> str:
-    """Controls, marks of direction and characters of no width as JSON escapes. Tabs and line feeds are kept."""
+    """Return `text` with every invisible character, except tabs and line feeds, written as its JSON escape."""
     return "".join(each if each.isprintable() or each in "\t\n" else json.dumps(each)[1:-1] for each in text)
 
 
 def preview(approval: Approval, others: int, width: int) -> Iterator[Text]:
+    """Yield the lines that show an approval. `others` is how many more wait after it."""
     inside = f" in {' > '.join(approval.path)}" if approval.path else ""
     more = f" ({others} more after this)" if others else ""
-    yield Text(_on_one_line(f"{approval.capability_id}{inside} needs approval{more}"), "bold yellow")
-    for mark, text, style in _rows(approval.arguments):
-        # Every row has our margin, wrapped ones too, so that no argument can pass for a line of ours.
+    wants = "asks" if approval.question else "needs approval"
+    yield Text(_on_one_line(f"{approval.capability_id}{inside} {wants}{more}"), "bold yellow")
+    if approval.question:
+        yield from _in_margin((("", line, "") for line in approval.question.splitlines()), width)
+    else:
+        yield from _in_margin(_rows(approval.arguments), width)
+    notes = [approval.detail, answer_hint(approval), _UNKNOWN if approval.reason == "outcome_unknown" else ""]
+    yield from (Text(_on_one_line(note), "yellow") for note in notes if note)
+
+
+def _in_margin(rows: Iterable[tuple[str, str, str]], width: int) -> Iterator[Text]:
+    """Every line gets a margin, wrapped ones too, so that no text can look like a line that Regnexe wrote."""
+    for mark, text, style in rows:
         for index, part in enumerate(chop_cells(visible(text).expandtabs(4), max(width - 5, 10)) or [""]):
             yield Text.assemble(("│ ", "yellow"), ("↪ " if index else mark, style or "dim"), (part, style))
-    if approval.reason == "outcome_unknown":
-        yield Text(_UNKNOWN, "yellow")
 
 
 def _rows(arguments: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
-    """A mark, a line and a style each."""
+    """Yield a mark, a line of text and a style for each line of the arguments."""
     texts = {name: value for name, value in arguments.items() if isinstance(value, str)}
     drawn = {"command", "content"} & texts.keys()
     if {"old_text", "new_text"} <= texts.keys():

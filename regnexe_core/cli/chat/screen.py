@@ -13,20 +13,22 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from regnexe_core import Event
-from regnexe_core.agent.console_listener import one_line, printable
+from regnexe_core.agent.console_listener import describe_event, one_line, printable
 from regnexe_core.cli import output
 from regnexe_core.cli.chat.answer import Answer, Prose
 from regnexe_core.cli.chat.calls import Calls
 
 _FRAME_SECONDS = 0.125
+_ACTIVITIES = {"reasoning_delta": "Thinking", "plan": "Planning", "reflect": "Reflecting", "summary": "Summarising"}
 
 
 def new_console() -> Console:
+    """Return a rich console on standard error that reads no markup in what it prints."""
     return Console(file=sys.stderr, markup=False, emoji=False, highlight=False)
 
 
 class Screen:
-    """An event listener."""
+    """An event listener that draws the answer and the calls of a run."""
 
     def __init__(self, *, show_calls: bool) -> None:
         self._console = new_console()
@@ -36,17 +38,21 @@ class Screen:
         self._activity = "Working"
         self._spinner = Spinner("dots", style="cyan")
         self._next_split = 0.0
-        self._lock = Lock()  # Guards the tree, which rich draws from a thread of its own. Never held while printing.
+        # rich draws the tree of calls from a thread of its own. The lock is never held while printing.
+        self._lock = Lock()
 
     def say(self, text: str, style: str = "") -> None:
+        """Print a message, in one of rich's styles."""
         self._console.print(Text(printable(text), style))
 
     def table(self, rows: list[list[str]]) -> None:
+        """Print rows in aligned columns, each cut at the edge of the screen."""
         for line in output.aligned(rows):
             self._console.print(_cut(Text(line)))
 
     @contextmanager
     def live(self) -> Iterator[None]:
+        """Keep redrawing the unfinished part of the run while the block lasts."""
         with Live(self, console=self._console, transient=True, refresh_per_second=1 / _FRAME_SECONDS):
             yield
 
@@ -56,9 +62,12 @@ class Screen:
         for event in events:
             if event.type == "run_started" and not event.path:
                 self._console.print(Text.assemble(("> ", "bold cyan"), printable(event.data["task"])))
+                for file in event.data["files"]:
+                    self.say(f"  with {file.name}", "dim")
             self(event)
 
     def end_turn(self) -> None:
+        """Print whatever is left of the turn, and get ready for the next."""
         self._finish_reply(self._answer.printed + self._answer.rest)
         with self._lock:
             for call in self._calls.roots:
@@ -76,27 +85,30 @@ class Screen:
 
     def _follow(self, event: Event) -> None:
         data = event.data
-        self._activity = "Thinking" if event.type == "reasoning_delta" else "Working"
+        activity = data["purpose"] if event.type == "model_requested" else event.type
+        self._activity = _ACTIVITIES.get(activity, "Working")
         match event.type:
             case "text_delta":
                 self._answer.rest += data["text"]
                 self._make_room()
             case "model_retried":
-                void, self._answer = self._answer, Answer()
-                lead = "Disregard the unfinished answer above. " if void.printed else ""
+                discarded, self._answer = self._answer, Answer()
+                lead = "Disregard the unfinished answer above. " if discarded.printed else ""
                 self.say(f"{lead}Asking the model again: {one_line(data['reason'], 200)}", "yellow")
             case "model_replied":
                 self._finish_reply(data["text"])
+            case "plan_made" | "reflected" | "steered" if self._show_calls:
+                self.say(one_line(describe_event(event) or "", 1000), "magenta")
             case "history_compacted":
                 self.say("Older turns were compacted to make room.", "dim")
             case "run_finished" if (result := data["result"]).status != "interrupted":
-                # The result of a skill that was started by its name is no reply of this run.
+                # A skill that was started by a slash command answers in a child run, whose text is not streamed.
                 if result.status == "completed" and result.final_text.strip() != self._last_reply.strip():
                     self._finish_reply(result.final_text)
                 self.end_turn()
 
     def _make_room(self) -> None:
-        """Text is held back while it fits, because only then can a retry take it off the screen."""
+        """Print finished blocks once the text fills half the screen. Until then, a retry can still remove it."""
         rest, (width, height) = self._answer.rest, self._console.size
         if time.monotonic() >= self._next_split and rest.count("\n") + len(rest) // width > height // 2:
             if (blocks := self._answer.take_finished_blocks()).strip():
@@ -127,4 +139,4 @@ class Screen:
 
 def _cut(line: Text) -> Group:
     line.no_wrap, line.overflow = True, "ellipsis"
-    return Group(line)  # Printed bare, a text would lose these two settings.
+    return Group(line)  # rich ignores these two settings on a text that is printed alone.

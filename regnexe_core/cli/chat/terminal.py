@@ -1,30 +1,36 @@
-"""The chat on a terminal."""
+"""The front of the chat on a terminal."""
 
 from collections.abc import Callable, Mapping
 
-from regnexe_core import AgentResult, Session
+from regnexe_core import AgentResult, RegnexeAgent, Session
 from regnexe_core.agent.settings import load_settings
 from regnexe_core.cli import output
-from regnexe_core.cli.chat.asking import settle
+from regnexe_core.cli.chat.asking import ask_until_settled, decidable
 from regnexe_core.cli.chat.keyboard import Editor, unechoed
 from regnexe_core.cli.chat.screen import Screen
+from regnexe_core.cli.formats import usage_summary
 from regnexe_core.cli.options import SessionOptions
+from regnexe_core.cli.run_report import advise
 
 _TURNS_RECALLED = 3
 
 
 class Terminal:
-    def __init__(self, screen: Screen, options: SessionOptions) -> None:
-        self._screen = screen
+    """A `Front` that streams answers to the screen, and asks the user about whatever waits."""
+
+    def __init__(self, agent: RegnexeAgent, screen: Screen, options: SessionOptions) -> None:
+        self._agent, self._screen, self._options = agent, screen, options
         screen.say(f"Regnexe with {options.model or load_settings().model}", "bold")
         screen.say("Type a goal, or /help. Ctrl-D leaves.", "dim")
         self._editor = Editor()
 
     def read(self, commands: Mapping[str, str]) -> str:
+        """Prompt for the next goal or command."""
         self._screen.say("")
         return self._editor.read(commands)
 
     def open(self, session: Session) -> None:
+        """Show the last few turns of the session."""
         events = session.events()
         starts = [index for index, event in enumerate(events) if event.type == "run_started" and not event.path]
         hidden = f" (the last {_TURNS_RECALLED} of {len(starts)} turns)" if len(starts) > _TURNS_RECALLED else ""
@@ -36,27 +42,34 @@ class Terminal:
                 self._screen.say("The last run did not finish. /resume carries it on.", "yellow")
 
     def turn(self, session: Session, work: Callable[[], AgentResult]) -> bool:
+        """Show a run to its end. Raises `EOFError` if the user leaves while something waits for them."""
         try:
-            result = settle(session, self._watch(work), self._watch)
+            result = ask_until_settled(self._agent, session, self._watch(work), self._watch, session.user_id)
         except KeyboardInterrupt:
             self._screen.end_turn()
             self._screen.say("Cancelled.", "yellow")
             self._count(session.result())
             return False
-        if result.status == "interrupted":
+        if decidable(self._agent, result.pending, session.user_id):
             self._screen.say("The call goes on waiting.", "yellow")
             raise EOFError
-        if result.error:
+        if result.pending:
+            advise(self._options, session)
+            self._screen.say("/resume goes on once that is decided, and /cancel ends the run.", "dim")
+        elif result.error:
             self._screen.say(f"error: {result.error}", "red")
             self._screen.say("/resume tries again, or type a new goal.", "dim")
         elif result.status == "cancelled":
             self._screen.say("Cancelled.", "yellow")
         elif not result.final_text:
             self._screen.say("The model's answer is empty.", "dim")
+        if result.files:
+            self._screen.say(f"files: {', '.join(file.name for file in result.files)} (/save writes them)", "cyan")
         self._count(result)
         return result.status == "completed"
 
     def table(self, rows: list[list[str]]) -> None:
+        """Show rows in aligned columns."""
         self._screen.table(rows)
 
     def _watch(self, work: Callable[[], AgentResult]) -> AgentResult:
@@ -64,6 +77,5 @@ class Terminal:
             return work()
 
     def _count(self, result: AgentResult | None) -> None:
-        if result and (usage := result.usage).total_tokens:
-            cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
-            self._screen.say(f"tokens: {usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out", "dim")
+        if result and result.usage.total_tokens:
+            self._screen.say(usage_summary(result.usage), "dim")

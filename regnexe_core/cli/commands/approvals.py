@@ -1,31 +1,44 @@
 """`regnexe approvals`"""
 
-from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from itertools import groupby
 from typing import Annotated
 
 import typer
 
-from regnexe_core import Approval, Session, SessionError
+from regnexe_core import Approval, AuditEntry, RegnexeAgent, Session, SessionError
+from regnexe_core.agent.console_listener import one_line
 from regnexe_core.cli import output
 from regnexe_core.cli.commands.call import parse_arguments
-from regnexe_core.cli.find_sessions import bare_agent, identity, label, matching, warn_unreadable
+from regnexe_core.cli.files import SaveFolder
+from regnexe_core.cli.find_sessions import bare_agent, label
+from regnexe_core.cli.formats import local_time
 from regnexe_core.cli.options import Command, SessionOptions
-from regnexe_core.cli.run_report import Quiet, carry_on, describe
+from regnexe_core.cli.run_report import Quiet, describe, resume_and_exit
 
 Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="Ids that `regnexe approvals` prints, of one session.")]
+By = Annotated[str | None, typer.Option("--by", metavar="USER", help="Who decides. An approvers rule requires it.")]
+Note = Annotated[str, typer.Option("--note", metavar="TEXT", help="Why, for the audit. The model is not told.")]
 
 
-def list_approvals(options: SessionOptions) -> None:
-    """List the calls that wait for a decision."""
-    found = list(_by_session(options, Session.pending))
+def list_approvals(
+    options: SessionOptions,
+    by: Annotated[str | None, typer.Option("--by", metavar="USER", help="Only what this person may decide.")] = None,
+) -> None:
+    """List the calls that wait for a decision, and the questions that wait for an answer."""
+    with bare_agent(options) as agent:
+        waiting = [each for each in agent.approvals(by, app_id=options.app) if _is_selected(options, each)]
     if options.json:
-        output.json_result([asdict(each) | identity(session) for session, waiting in found for each in waiting])
-    elif found:
-        for session, waiting in found:
-            output.result("\n  ".join([f"In {label(session)}:", *map(describe, waiting)]))
+        output.json_result([asdict(each) for each in waiting])
+    elif waiting:
+        for session, group in groupby(waiting, label):
+            approvals = list(group)
+            heading = f"In {session}, since {local_time(approvals[0].requested_at)}:"
+            output.result(
+                "\n".join([heading, f"  goal: {one_line(approvals[0].goal, 200)}", *map(describe, approvals)])
+            )
     else:
-        output.note("No call waits for approval.")
+        output.note("No call waits for approval." if by is None else f"Nothing waits that {by!r} may decide.")
 
 
 def approve(
@@ -34,6 +47,9 @@ def approve(
     edit: Annotated[
         str | None, typer.Option("--edit", metavar="JSON", help="Arguments to use in place of all the model's.")
     ] = None,
+    by: By = None,
+    note: Note = "",
+    save: SaveFolder = None,
     quiet: Quiet = False,
 ) -> None:
     """Let calls run, and carry their run on."""
@@ -41,45 +57,59 @@ def approve(
         raise typer.BadParameter("it gives the arguments of one call. Name one approval.", param_hint="--edit")
     arguments = None if edit is None else parse_arguments(edit, "--edit")
     session, approvals = _find(options, ids)
-    decisions = [each.approve() if arguments is None else each.edit(arguments) for each in approvals]
-    carry_on(options, session, decisions, quiet)
+    decisions = [
+        each.approve(by=by, note=note) if arguments is None else each.edit(arguments, by=by, note=note)
+        for each in approvals
+    ]
+    resume_and_exit(options, session, decisions, by=by, quiet=quiet, save=save)
 
 
 def reject(
     options: SessionOptions,
     ids: Ids,
     message: Annotated[str, typer.Option("--message", metavar="TEXT", help="Tell the model why.")] = "",
+    by: By = None,
+    note: Note = "",
+    save: SaveFolder = None,
     quiet: Quiet = False,
 ) -> None:
-    """Refuse calls, and carry their run on."""
+    """Refuse calls or decline questions, and carry their run on."""
     session, approvals = _find(options, ids)
-    carry_on(options, session, [each.reject(message) for each in approvals], quiet)
+    decisions = [each.reject(message, by=by, note=note) for each in approvals]
+    resume_and_exit(options, session, decisions, by=by, quiet=quiet, save=save)
 
 
 def respond(
     options: SessionOptions,
     id: Annotated[str, typer.Argument(metavar="ID", help="An id that `regnexe approvals` prints.")],
-    result: Annotated[str, typer.Argument(metavar="RESULT", help="What the model gets as the call's result.")],
+    result: Annotated[str, typer.Argument(metavar="RESULT", help="The answer, or the result to give the model.")],
+    by: By = None,
+    note: Note = "",
+    save: SaveFolder = None,
     quiet: Quiet = False,
 ) -> None:
-    """Answer a call without running it, and carry its run on."""
-    session, approvals = _find(options, [id])
-    carry_on(options, session, [approvals[0].respond(result)], quiet)
+    """Answer a question, or give a call's result without running it, and carry the run on."""
+    session, [approval] = _find(options, [id])
+    resume_and_exit(options, session, [approval.respond(result, by=by, note=note)], by=by, quiet=quiet, save=save)
+
+
+def _is_selected(options: SessionOptions, item: Approval | AuditEntry) -> bool:
+    return options.user in (None, item.user_id) and options.session in (None, item.session_id)
 
 
 def _find(options: SessionOptions, ids: list[str]) -> tuple[Session, list[Approval]]:
-    """Decided approvals count too: a repeated command then gives the run's result, and never reaches a copy of it."""
+    """Return the one session that has these approvals, and the approvals. Raises `SessionError` otherwise."""
     wanted = {id.strip().lower() for id in ids}
-
-    def asked_for(session: Session) -> list[Approval]:
-        asked = (event.data["approval"] for event in session.events() if event.type == "approval_requested")
-        return [each for each in asked if each.id in wanted]
-
-    found = list(_by_session(options, asked_for))
+    with bare_agent(options) as agent:
+        found = [
+            (session, approvals)
+            for session in _sessions_with(agent, options, wanted)
+            if (approvals := _approvals_in(session, wanted))
+        ]
     if unknown := wanted - {each.id for _, approvals in found for each in approvals}:
         raise SessionError(
-            f"There is no approval {', '.join(map(repr, sorted(unknown)))}, so nothing was decided. "
-            "`regnexe approvals` lists those that wait; check --store, --user, --app and --session."
+            f"There is no approval {', '.join(map(repr, sorted(unknown)))}, so nothing was decided. Its run may have "
+            "been cancelled. `regnexe approvals` lists those that wait; check --store, --user, --app and --session."
         )
     if len(found) > 1:
         raise SessionError(
@@ -89,16 +119,21 @@ def _find(options: SessionOptions, ids: list[str]) -> tuple[Session, list[Approv
     return found[0]
 
 
-def _by_session(
-    options: SessionOptions, read: Callable[[Session], list[Approval]]
-) -> Iterator[tuple[Session, list[Approval]]]:
-    with bare_agent(options) as agent:
-        for session, _ in matching(agent, options):
-            try:
-                if approvals := read(session):
-                    yield session, approvals
-            except SessionError as error:
-                warn_unreadable(session, error)
+def _sessions_with(agent: RegnexeAgent, options: SessionOptions, ids: set[str]) -> list[Session]:
+    """Decided approvals count too, so that a repeated command reports the run's result and decides no copy of it."""
+    matches: list[Approval | AuditEntry] = [
+        *(each for each in agent.approvals(None, app_id=options.app) if each.id in ids),
+        *(each for each in agent.audit(options.user, limit=None, app_id=options.app) if each.approval_id in ids),
+    ]
+    keys = dict.fromkeys(
+        (each.app_id, each.user_id, each.session_id) for each in matches if _is_selected(options, each)
+    )
+    return [agent.create_session(*key) for key in keys]
+
+
+def _approvals_in(session: Session, ids: set[str]) -> list[Approval]:
+    asked = (event.data["approval"] for event in session.events() if event.type == "approval_requested")
+    return [each for each in asked if each.id in ids]
 
 
 COMMANDS: dict[str, Command] = {"list": list_approvals, "approve": approve, "reject": reject, "respond": respond}

@@ -1,30 +1,44 @@
 """`regnexe list`"""
 
 from collections.abc import Sequence
+from typing import Any
 
-from regnexe_core import CapabilityDescriptor, CapabilityType
+from regnexe_core import CapabilityDescriptor, CapabilityType, RegnexeAgent
 from regnexe_core.agent.console_listener import one_line
 from regnexe_core.cli import output
-from regnexe_core.cli.options import Options
+from regnexe_core.cli.options import SessionOptions
 
 KINDS = {CapabilityType.MCP_TOOL: "tool", CapabilityType.SKILL: "skill", CapabilityType.SUB_AGENT: "sub-agent"}
 
 
-def list_capabilities(options: Options) -> None:
-    """List the tools, skills and sub-agents that an agent would have."""
-    with options.builder().build() as agent:
-        agent.connect()
-        capabilities = agent.marketplace.capabilities()
-    if options.json:
-        output.json_result([capability.to_json() for capability in capabilities])
-    elif capabilities:
-        output.result(table(capabilities))
-    else:
-        output.note("There are no capabilities. Install a plugin package, or name a file with -p FILE.py.")
+def list_capabilities(options: SessionOptions) -> None:
+    """List the tools, skills and sub-agents that are installed, or that --user may use."""
+    with options.inspecting_builder().build() as agent:
+        capabilities = options.marketplace_of(agent).capabilities()
+        if options.json:
+            output.json_result(as_json(agent, capabilities))
+        elif capabilities:
+            output.result(table(capabilities))
+        else:
+            output.note("There are no capabilities. Install a plugin package, or name a file with -p FILE.py.")
+
+
+def as_json(agent: RegnexeAgent, capabilities: Sequence[CapabilityDescriptor]) -> list[dict[str, Any]]:
+    """Return descriptors as JSON, each with the gate that its calls really meet under the agent's rules."""
+    gates = map(agent.marketplace_for("default").gate, capabilities)  # Gates are the same for every user.
+    return [
+        capability.to_json()
+        | {
+            "requires_approval": gate.waits != "never",
+            "conditional_approval": gate.waits == "sometimes",
+            "approvers": None if gate.approvers is None else list(gate.approvers),
+        }
+        for capability, gate in zip(capabilities, gates, strict=True)
+    ]
 
 
 def table(capabilities: Sequence[CapabilityDescriptor]) -> str:
-    """One line for each capability: its id, its kind and the start of its description."""
+    """Return one line for each capability, with its id, its kind and the start of its description."""
     width = max(len(capability.capability_id) for capability in capabilities)
     return "\n".join(
         f"{each.capability_id:{width}}  {KINDS[each.type]:9}  {one_line(each.description, 100)}".rstrip()

@@ -42,6 +42,7 @@ def new(
 
 
 def _names(name: str) -> dict[str, str]:
+    """Return the values for the templates' placeholders."""
     unaccented = "".join(each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_. -]*", unaccented) or len(unaccented) > _MAX_LENGTH:
         raise typer.BadParameter(
@@ -53,7 +54,7 @@ def _names(name: str) -> dict[str, str]:
     id, title = "_".join(words), " ".join(words).title()
     if id in _BUILT_IN_IDS:
         raise typer.BadParameter(f"the id {id!r} is Regnexe's own. Choose another name.", param_hint="NAME")
-    # With this prefix no name is a keyword, or hides a module of the standard library or of ours.
+    # The prefix keeps the module from being a keyword, and from hiding another module.
     module = f"regnexe_plugin_{id}"
     cls = f"{title.replace(' ', '')}Plugin"
     return {"id": id, "title": title, "cls": cls, "module": module, "distribution": module.replace("_", "-")}

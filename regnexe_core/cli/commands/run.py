@@ -1,21 +1,27 @@
 """`regnexe run GOAL`"""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
+from regnexe_core.cli.files import Attachments, SaveFolder, make_folder, read_files
 from regnexe_core.cli.options import SessionOptions
-from regnexe_core.cli.run_report import Quiet, drive, working_agent
+from regnexe_core.cli.run_report import Quiet, run_and_exit, working_agent
 
 
 def run(
     options: SessionOptions,
     goal: Annotated[str, typer.Argument(metavar="GOAL", help="What the agent should do, in quotes.")],
+    paths: Attachments = None,
+    save: SaveFolder = None,
     quiet: Quiet = False,
 ) -> None:
     """Give the agent a goal and print its answer."""
     if not goal.strip():
         raise typer.BadParameter("it is empty. Say what the agent should do.", param_hint="GOAL")
+    files, folder = read_files(paths), make_folder(save)
     with working_agent(options, quiet) as agent:
         session = agent.create_session(*options.owner, options.session)
-        drive(options, session, lambda: session.invoke(goal))
+        work = partial(session.invoke, goal, files=files)
+        run_and_exit(options, agent, session, work, by=session.user_id, quiet=quiet, folder=folder)

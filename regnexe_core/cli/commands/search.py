@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 from regnexe_core.cli import output
-from regnexe_core.cli.commands.listing import table
-from regnexe_core.cli.options import Options
+from regnexe_core.cli.commands.listing import as_json, table
+from regnexe_core.cli.options import SessionOptions
 
 
 def search(
-    options: Options,
+    options: SessionOptions,
     query: Annotated[list[str] | None, typer.Argument(metavar="QUERY", help="Any text.", show_default=False)] = None,
     tags: Annotated[
         list[str] | None, typer.Option("--tag", metavar="TAG", help="Only those with this tag. Repeatable.")
@@ -24,15 +24,14 @@ def search(
     """Find the tools, skills and sub-agents that match a query, best first."""
     if query is None and not tags:
         raise typer.BadParameter("give a query, or a tag with --tag.")
-    builder = options.builder()
+    builder = options.inspecting_builder()
     if method:
         builder.with_search(method)
     with builder.build() as agent:
-        agent.connect()
-        found = agent.marketplace.search(" ".join(query or ()), limit=limit, tags=tags)
-    if options.json:
-        output.json_result([capability.to_json() for capability in found])
-    elif found:
-        output.result(table(found))
-    else:
-        output.note("Nothing matches. `regnexe list` shows all there is.")
+        found = options.marketplace_of(agent).search(" ".join(query or ()), limit=limit, tags=tags)
+        if options.json:
+            output.json_result(as_json(agent, found))
+        elif found:
+            output.result(table(found))
+        else:
+            output.note("Nothing matches. `regnexe list` shows all there is.")

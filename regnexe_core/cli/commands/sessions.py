@@ -1,40 +1,50 @@
 """`regnexe sessions`"""
 
-import sys
-import time
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from regnexe_core import RegnexeError, Session, SessionError
+from regnexe_core import Session, SessionError
 from regnexe_core.agent.console_listener import one_line
-from regnexe_core.cli import event_tree, output
-from regnexe_core.cli.find_sessions import bare_agent, existing, identity, label, matching, warn_unreadable
+from regnexe_core.cli import event_tree, model_requests, output
+from regnexe_core.cli.commands.replay import replay
+from regnexe_core.cli.files import SaveFolder, deliver, make_folder, returned_files
+from regnexe_core.cli.find_sessions import bare_agent, existing, identity, label, read_export
+from regnexe_core.cli.formats import OlderThan, counted, dollars, local_time, parse_duration
 from regnexe_core.cli.options import Command, SessionOptions
-from regnexe_core.cli.run_report import Quiet, advise, carry_on
+from regnexe_core.cli.run_report import Quiet, advise, resume_and_exit
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="An id that `regnexe sessions` prints.")]
 
 
-def list_sessions(options: SessionOptions) -> None:
+def list_sessions(
+    options: SessionOptions,
+    limit: Annotated[int | None, typer.Option("--limit", metavar="N", min=1, help="Only the latest N.")] = None,
+) -> None:
     """List sessions, latest first."""
     with bare_agent(options) as agent:
-        summaries = [_summary(session) | {"updated_at": at} for session, at in matching(agent, options)]
+        summaries = [
+            _summary(agent.create_session(*info.key)) | {"title": info.title, "updated_at": info.updated_at}
+            for info in agent.sessions(options.app, options.user, None if options.session else limit)
+            if options.session in (None, info.session_id)
+        ]
     if options.json:
         output.json_result(summaries)
     elif summaries:
-        output.table([["SESSION", "APP", "USER", "UPDATED", "STATUS", "TOKENS", "GOAL"], *map(_row, summaries)])
+        rows = [["SESSION", "APP", "USER", "UPDATED", "STATUS", "TOKENS", "COST", "GOAL"], *map(_row, summaries)]
+        has_costs = any(each["cost"] for each in summaries)
+        output.table(rows if has_costs else [[*row[:-2], row[-1]] for row in rows])
     else:
         output.note("There are no sessions.")
 
 
 def _summary(session: Session) -> dict[str, Any]:
+    """The journal is read, because the index has no latest goal and cannot see damage that came after a write."""
     try:
         runs = event_tree.tree_of(session.events())
     except SessionError as error:
-        warn_unreadable(session, error)
+        output.note(f"warning: cannot read {label(session)}: {error}")
         runs = []
     return identity(session) | _totals(runs)
 
@@ -45,33 +55,57 @@ def _totals(runs: list[event_tree.Node]) -> dict[str, Any]:
         "goal": runs[-1].input if runs else "",
         "input_tokens": sum(run.input_tokens for run in runs),
         "output_tokens": sum(run.output_tokens for run in runs),
+        "cost": event_tree.total_cost(runs) if runs else None,
     }
 
 
 def _row(summary: dict[str, Any]) -> list[str]:
     return [
         *(summary[name] for name in ("session_id", "app_id", "user_id")),
-        time.strftime("%Y-%m-%d %H:%M", time.localtime(summary["updated_at"])),
+        local_time(summary["updated_at"]),
         summary["status"],
         str(summary["input_tokens"] + summary["output_tokens"]),
+        dollars(summary["cost"]),
         one_line(summary["goal"], 60),
     ]
 
 
-def show(options: SessionOptions, id: Id) -> None:
-    """Show a session's runs and calls as a tree, with tokens and times."""
+def show(
+    options: SessionOptions,
+    id: Id,
+    requests: Annotated[
+        bool, typer.Option("--requests", help="Show the system prompt and the tools of each model request.")
+    ] = False,
+) -> None:
+    """Show a session's runs and calls as a tree, with tokens, costs and times."""
     with bare_agent(options) as agent:
         session = existing(agent, options, id)
-        runs = event_tree.tree_of(session.events())
+        events = session.events()
+        runs, asked = event_tree.tree_of(events), model_requests.requests_of(events) if requests else []
         if options.json:
-            output.json_result(identity(session) | _totals(runs) | {"runs": [asdict(run) for run in runs]})
+            data = identity(session) | _totals(runs) | {"runs": [asdict(run) for run in runs]}
+            output.json_result(data | {"requests": [asdict(each) for each in asked]} if requests else data)
         else:
-            output.result("\n".join(line for run in runs for line in event_tree.lines(run)))
+            tree = [line for run in runs for line in event_tree.lines(run)]
+            output.result("\n".join([*tree, *model_requests.lines(asked)]))
             advise(options, session)
 
 
+def list_files(options: SessionOptions, id: Id, save: SaveFolder = None) -> None:
+    """List the files that a session's tools returned, or save them."""
+    with bare_agent(options) as agent:
+        files = returned_files(existing(agent, options, id))
+    described = deliver(files, make_folder(save))
+    if options.json:
+        output.json_result(described)
+    elif described:
+        output.result("\n".join(output.line(each["path"] or each["name"]) for each in described))
+    else:
+        output.note("No tool returned a file in this session.")
+
+
 def export(options: SessionOptions, id: Id) -> None:
-    """Print a whole session as JSON, for `import`."""
+    """Print a whole session as JSON, for `import` and `replay`."""
     with bare_agent(options) as agent:
         output.result(existing(agent, options, id).serialize())
 
@@ -81,12 +115,7 @@ def import_session(
     file: Annotated[str, typer.Argument(metavar="FILE", help="What `export` printed, or - for standard input.")],
 ) -> None:
     """Add an exported session to the store, and print its id. It keeps its user and app."""
-    try:
-        text = (sys.stdin.buffer.read() if file == "-" else Path(file).expanduser().read_bytes()).decode("utf-8-sig")
-    except OSError as error:
-        raise RegnexeError(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise RegnexeError(f"{'The input' if file == '-' else file} is not UTF-8. Save the export as UTF-8.") from None
+    text = read_export(file)
     with bare_agent(options) as agent:
         session = agent.restore_session(text, app_id=options.app, user_id=options.user)
     if not options.json:
@@ -101,6 +130,28 @@ def delete(options: SessionOptions, id: Id) -> None:
         _confirm(options, session, f"Deleted {label(session)}.", deleted=session.delete())
 
 
+def prune(options: SessionOptions, older_than: OlderThan) -> None:
+    """Remove every session that has not changed for some time, unless it is running or waiting."""
+    age = parse_duration(older_than)
+    refuse_narrowing(options)
+    with bare_agent(options) as agent:
+        number = agent.prune(age, app_id=options.app)
+    if options.json:
+        output.json_result({"pruned": number})
+    else:
+        output.result(f"Removed {counted(number, 'session')}.")
+
+
+def refuse_narrowing(options: SessionOptions) -> None:
+    """Stop a prune that names a user or a session. Ignoring the option would remove more than was meant."""
+    for name, value in [("user", options.user), ("session", options.session)]:
+        if value is not None:
+            raise typer.BadParameter(
+                f"pruning covers every {name}, so nothing was removed. Leave it out, and unset REGNEXE_{name.upper()}.",
+                param_hint=f"--{name}",
+            )
+
+
 def cancel(options: SessionOptions, id: Id) -> None:
     """End a session's run, wherever it is at work, and drop its approvals."""
     with bare_agent(options) as agent:
@@ -110,11 +161,24 @@ def cancel(options: SessionOptions, id: Id) -> None:
     _confirm(options, session, message, cancelled=cancelled)
 
 
-def resume(options: SessionOptions, id: Id, quiet: Quiet = False) -> None:
+def steer(
+    options: SessionOptions,
+    id: Id,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The further instruction, in quotes.")],
+) -> None:
+    """Give an unfinished run a further instruction, wherever it is at work."""
+    # Unlike the other commands here, this one loads the plugins: their middleware may redact what a user says.
+    with options.inspecting_builder().with_store(options.store_url()).build() as agent:
+        session = existing(agent, options, id)
+        session.steer(text)
+    _confirm(options, session, f"The next model request in {label(session)} will hold this instruction.")
+
+
+def resume(options: SessionOptions, id: Id, save: SaveFolder = None, quiet: Quiet = False) -> None:
     """Carry a run on after a crash, an error or a limit."""
     with bare_agent(options) as agent:
         session = existing(agent, options, id)
-    carry_on(options, session, (), quiet)
+    resume_and_exit(options, session, (), by=session.user_id, quiet=quiet, save=save)
 
 
 def _confirm(options: SessionOptions, session: Session, message: str, **facts: bool) -> None:
@@ -127,9 +191,13 @@ def _confirm(options: SessionOptions, session: Session, message: str, **facts: b
 COMMANDS: dict[str, Command] = {
     "list": list_sessions,
     "show": show,
+    "files": list_files,
+    "resume": resume,
+    "steer": steer,
+    "cancel": cancel,
+    "replay": replay,
     "export": export,
     "import": import_session,
     "delete": delete,
-    "cancel": cancel,
-    "resume": resume,
+    "prune": prune,
 }

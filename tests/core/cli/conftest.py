@@ -13,7 +13,7 @@ def tools(tmp_path):
     """Writes `tools.py` in the working folder and returns the options that load it."""
 
     def write(source):
-        imports = "import os, time\nfrom regnexe_core import ToolContext, ToolError, tool\n"
+        imports = "import os, time\nfrom regnexe_core import File, Question, ToolContext, ToolError, tool\n"
         (tmp_path / "tools.py").write_text(imports + dedent(source), encoding="utf-8")
         return ["-p", "tools.py"]
 

@@ -1,5 +1,6 @@
 """`regnexe chat`, and the prompts of `regnexe run`."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -34,6 +35,14 @@ def plugins(tools):
             while not os.path.exists("go"):
                 time.sleep(0.01)
             return "waited"
+
+        @tool("Chart.")
+        def chart(data: File) -> File:
+            return File(data.data * 2, "image/png", "chart.png")
+
+        @tool("Choose.")
+        def choose() -> Question:
+            return Question("Which\\x1b[2J order?", int)
 
         @tool("Hang.", timeout=0.05)
         def hang() -> None:
@@ -137,6 +146,42 @@ def test_run_asks_on_a_terminal_and_again_after_an_edit_that_does_not_fit(plugin
         assert terminal.status() == 3
     assert server.requests[-1].results == ["changed 1"]
     assert "regnexe approvals approve" in terminal.text
+
+
+def test_a_file_is_attached_a_question_is_answered_and_a_plan_is_shown(plugins):
+    Path("my data.csv").write_text("1,2")
+    plan = json.dumps({"plan": "Ask, then draw.", "capabilities": ["choose", "chart"]})
+    verdict = json.dumps({"verdict": "finish", "reason": "It is drawn."})
+    script = [plan, call("choose"), call("chart", data="my data.csv"), "Drawn.", verdict]
+    with ModelServer(script) as server, Terminal("chat", *plugins, "--strategy", "plan", env=server.env) as terminal:
+        terminal.say("/file 'my data.csv'", expect="will have: my data.csv")
+        terminal.say("Draw it.", expect="plan 1: [choose, chart] Ask, then draw.")
+        terminal.answer("/skip):", "seven\r")
+        terminal.see("does not fit")
+        assert "│ Which\\u001b[2J order?\nAnswer with a whole number." in terminal.text
+        terminal.answer("/skip):", "7\r")
+        terminal.see("verdict 1: finish. It is drawn.")
+        terminal.say("/save out", expect="saved: out/chart.png")
+    assert server.requests[2].results == ["7"]
+    assert Path("out/chart.png").read_text() == "1,21,2"
+    assert terminal.text.count("Drawn.") == 1
+
+
+def test_the_requester_is_not_asked_about_a_call_that_needs_a_second_person(plugins):
+    Path("regnexe.toml").write_text('[approvers]\nsh = ["lead"]\n')
+    with ModelServer([call("sh", command="ls")]) as server, Terminal("chat", *plugins, env=server.env) as terminal:
+        terminal.say("List.", expect="with the role lead")
+        terminal.say("/cancel", expect="Cancelled.")
+    assert QUESTION not in terminal.text
+    assert not Path("ran").exists()
+
+
+def test_without_a_terminal_the_next_line_answers_a_question(plugins):
+    with ModelServer([call("choose"), "Order 7.", call("choose")]) as server:
+        process = regnexe("chat", *plugins, env=server.env, input="Choose.\nseven\n7\nAgain.\n")
+    assert (process.returncode, process.stdout) == (3, "Order 7.\n")
+    assert server.requests[1].results == ["7"]
+    assert "approvals respond" in process.stderr
 
 
 def test_without_a_terminal_each_line_is_a_goal_and_nothing_is_approved(plugins):

@@ -32,10 +32,19 @@ def refused(process):
             "trip_cost",
         ),
         (["lst"], "lst"),
+        (["run", "Hi", "-m", "openai:x", "--strategy", "plann"], "'plan'"),
+        (["run", "Hi", "--file", "absent.png"], "absent.png"),
+        (["sessions", "prune", "--older-than", "30d", "--user", "ann"], "every user"),
+        (["audit", "--since", "1d", "prune", "--older-than", "1d"], "--since"),
     ],
 )
 def test_a_mistake_gets_a_short_message(arguments, hint):
     assert hint in refused(regnexe(*arguments))
+
+
+def test_a_link_that_leads_to_itself_is_named(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    assert "loop is a link" in refused(regnexe("list", "-p", "loop"))
 
 
 @pytest.mark.parametrize("source", ["def broken(:", "import absent_module", "raise SystemExit(0)"])

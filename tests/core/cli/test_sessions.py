@@ -1,16 +1,14 @@
 """`regnexe sessions` and `regnexe approvals`, each command in a process of its own."""
 
 import asyncio
-import json
 import os
-import shlex
 from pathlib import Path
 
 import pytest
 
 from regnexe_core import RegnexeAgentBuilder
 from regnexe_core.extend import SessionKey
-from tests.support.command_line import WEATHER, regnexe, succeeded
+from tests.support.command_line import WEATHER, as_json, printed, regnexe, succeeded
 from tests.support.model_server import ModelServer, call, fail, together
 
 SHOP = """
@@ -22,16 +20,6 @@ SHOP = """
             os._exit(9)
         return "Refunded."
 """
-
-
-def as_json(*arguments, **options):
-    return json.loads(succeeded(regnexe(*arguments, "--json", **options)))
-
-
-def printed(process, start):
-    """The arguments of the command that a process told its user to type."""
-    [line] = [line for line in process.stderr.splitlines() if line.startswith(f"  regnexe {start}")]
-    return shlex.split(line)[1:]
 
 
 def refunds():
