@@ -69,4 +69,4 @@ class BuildOptions:
     middleware: list[Middleware] = field(default_factory=list)
     hooks: list[object] = field(default_factory=list)
     runs_nothing: bool = False
-    """Set by commands that only list or decide. Rules may then match nothing, and dependencies need no factory."""
+    """Set by commands that only list or decide. Dependencies need no factory, nor rules a plugin if none is loaded."""

@@ -84,12 +84,14 @@ def debugging() -> bool:
 
 
 def show_logs() -> None:
-    """Send the library's warnings and errors to standard error."""
+    """Send the library's warnings to standard error and, with REGNEXE_DEBUG=requests, each request to a model."""
     handler = _NoteHandler()
     handler.setFormatter(_ShortFormatter())
     logger = logging.getLogger("regnexe")
     logger.addHandler(handler)
     logger.propagate = False  # A plugin that calls `logging.basicConfig` would have each line shown twice.
+    if os.environ.get("REGNEXE_DEBUG", "").strip().lower() == "requests":
+        logging.getLogger("regnexe.requests").setLevel(logging.DEBUG)
 
 
 @contextmanager

@@ -125,7 +125,7 @@ class Conversation:
                 raise EOFError
             case _:
                 skill = self._skill(word)
-                self._give(DirectCall(skill.capability_id, {"task": argument or "Follow the instructions."}))
+                self._give(DirectCall(skill.capability_id, {"task": argument}))
 
     def _give(self, goal: str | DirectCall) -> None:
         files, self._attached = self._attached, []
