@@ -1,10 +1,13 @@
-"""The pluggy hooks. They only register things, at start-up; whatever is awaited is an object that a hook returns."""
+"""The pluggy hooks. They only register things at start-up. Anything async is an object that a hook returns."""
 
 import inspect
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from threading import RLock
+from types import SimpleNamespace
 from typing import Any, Protocol, TextIO
 
 import pluggy
@@ -25,7 +28,7 @@ hookimpl = pluggy.HookimplMarker("regnexe")
 _hookspec = pluggy.HookspecMarker("regnexe")
 
 Loader = Callable[[Path], Iterable[Any] | None]
-"""Gives the plugins in a folder, as classes, instances or descriptors, or None if the folder is not of its kind."""
+"""Returns the plugins in a folder as classes, instances or descriptors, or `None` for a folder of another kind."""
 
 
 class CommandOptions(Protocol):
@@ -33,65 +36,69 @@ class CommandOptions(Protocol):
 
     @property
     def model(self) -> str | None:
-        """From -m or the settings."""
+        """The model named by -m or by the settings."""
 
     @property
     def engine(self) -> str | None:
-        """From --engine or the settings."""
+        """The engine named by --engine or by the settings."""
 
     @property
-    def json(self) -> bool: ...
+    def json(self) -> bool:
+        """Whether --json was given."""
 
     def builder(self) -> Any:
-        """A `RegnexeAgentBuilder` with the plugins, the model and any --store. From here on `print` goes to stderr."""
+        """Return a `RegnexeAgentBuilder` with the plugins, model and store. After this, `print` goes to stderr."""
 
     def store_url(self) -> str:
-        """From --store or the settings, or else SQLite in the data folder."""
+        """Return the store named by --store or by the settings, or else SQLite in the data folder."""
 
     def table(self, name: str) -> dict[str, Any]:
-        """The `[server]` or `[mcp]` table of regnexe.toml."""
+        """Return a table of regnexe.toml, such as `[server]` or `[mcp]`."""
 
     def stdout(self) -> TextIO:
-        """The real standard output."""
+        """Return the real standard output."""
 
 
 class Specifications:
+    """The hooks that an extension can implement. Each returns a mapping by name, or `None`."""
+
     @_hookspec
     def regnexe_vendors(self) -> Mapping[str, Callable[..., Model]] | None:
-        """By vendor name, a function of a model's name and its settings."""
+        """Return functions that make a model from its name and settings, by vendor name."""
 
     @_hookspec
     def regnexe_stores(self) -> Mapping[str, Callable[[str], Store]] | None:
-        """By URL scheme, a function of the URL."""
+        """Return functions that make a store from a URL, by URL scheme."""
 
     @_hookspec
     def regnexe_engines(self) -> Mapping[str, Callable[[str], Engine]] | None:
-        """By URL scheme, a function of the URL."""
+        """Return functions that make an engine from a URL, by URL scheme."""
 
     @_hookspec
     def regnexe_rankers(self) -> Mapping[str, Callable[[], Ranker]] | None:
-        """By the name that `with_search` takes."""
+        """Return functions that make a ranker, by the name that `with_search` takes."""
 
     @_hookspec
     def regnexe_loaders(self) -> Mapping[str, Loader] | None:
-        """Each is offered every folder of `with_directory`, before we read it ourselves."""
+        """Return loaders. Each is offered every folder of `with_directory`, before Regnexe reads it itself."""
 
     @_hookspec
     def regnexe_middleware(self) -> Mapping[str, Middleware] | None:
-        """It goes inside the host's own."""
+        """Return middleware by name. It runs inside the application's own."""
 
     @_hookspec
     def regnexe_commands(self) -> Mapping[str, Callable[..., None]] | None:
-        """By name, functions that typer makes commands of."""
+        """Return functions that become commands of `regnexe`, by the command's name."""
 
 
 class Hooks:
-    """One for each agent. Installed hook modules are imported only when something is asked of them."""
+    """The hooks of one agent. Installed hook modules are imported only when a hook is first called."""
 
     def __init__(self, own: Sequence[object] = (), admits: Callable[[str], bool] = lambda name: True) -> None:
         self._own, self._admits = own, admits
         self._manager = pluggy.PluginManager("regnexe")
         self._manager.add_hookspecs(Specifications)
+        self._registered: list[object] = []
         self._problems: list[Problem] | None = None
         self._lock = RLock()
         for hooks in own:
@@ -116,32 +123,42 @@ class Hooks:
             logger.warning("Left out %s", self.problems()[-1])
 
     def gather(self, hook: str, *, installed: bool = True) -> dict[str, Any]:
-        """All that a hook's implementations register. Of two with one name the host's wins, then the first by name."""
+        """Call a hook, and merge what its implementations return. Without `installed`, only the application's run.
+
+        Of two entries with one name, that of the implementation called first wins. The application's are called
+        first and the installed ones by name, unless pluggy's `tryfirst` or `trylast` says otherwise.
+        Raises `PluginError` if one of the application's fails. An installed one that fails is logged and left out.
+        """
         if installed:
             self.problems()
-        gathered: dict[str, Any] = {}
-        for implementation in getattr(self._manager.hook, hook).get_hookimpls():
-            is_own = any(implementation.plugin is each for each in self._own)
+        order = {id(each): position for position, each in enumerate(self._registered)}
+        implementations = sorted(getattr(self._manager.hook, hook).get_hookimpls(), key=lambda x: order[id(x.plugin)])
+        chosen = [each for each in implementations if installed or self._is_own(each)]
+        while chosen:
             try:
-                if is_own or installed:
-                    found = implementation.function() or {}
-                    gathered |= {name: value for name, value in found.items() if name not in gathered}
-            except (Exception, SystemExit) as error:
-                fault = f"the hook {hook} of {implementation.plugin_name}: {type(error).__name__}: {error}"
-                if is_own:
-                    raise PluginError(fault) from error
-                logger.warning("Left out %s", fault)
-        return gathered
+                results = _call(hook, chosen)
+            except _HookFault as fault:
+                if self._is_own(fault.implementation):
+                    raise PluginError(f"the hook {hook} of {fault}") from fault.__cause__
+                logger.warning("Left out the hook %s of %s", hook, fault)
+                chosen.remove(fault.implementation)
+            else:
+                first = ChainMap(*results)
+                return {name: first[name] for found in results for name in found}
+        return {}
+
+    def _is_own(self, implementation: pluggy.HookImpl) -> bool:
+        return any(implementation.plugin is each for each in self._own)
 
     def _register(self, hooks: object) -> None:
         manager = self._manager
         if manager.is_registered(hooks):
             return
         for name in dir(hooks):
-            if manager.parse_hookimpl_opts(hooks, name) is None:
+            if (options := manager.parse_hookimpl_opts(hooks, name)) is None:
                 continue
             place = f"{getattr(hooks, '__name__', type(hooks).__name__)}.{name}"
-            if not hasattr(Specifications, name):
+            if not hasattr(Specifications, options.get("specname") or name):
                 raise PluginError(f"{place} is no hook of Regnexe's.{did_you_mean(name, vars(Specifications))}")
             if inspect.iscoroutinefunction(getattr(hooks, name)):
                 raise PluginError(f"the hook {place} is async. Make it a plain def, which may return async objects.")
@@ -150,3 +167,47 @@ class Hooks:
         except pluggy.PluginValidationError as error:
             manager.unregister(hooks)
             raise PluginError(str(error)) from error
+        self._registered.append(hooks)
+
+
+class _HookFault(Exception):
+    """Says which implementation of a hook failed, which pluggy's call does not."""
+
+    def __init__(self, implementation: pluggy.HookImpl, error: BaseException) -> None:
+        super().__init__(f"{implementation.plugin_name}: {type(error).__name__}: {error}")
+        self.implementation = implementation
+
+
+def _call(hook: str, implementations: Sequence[pluggy.HookImpl]) -> list[dict[str, Any]]:
+    """Call implementations through pluggy, in the given order but for their options. Raises `_HookFault`."""
+    manager = pluggy.PluginManager("regnexe")
+    for each in reversed(implementations):  # pluggy calls the latest first.
+        options: dict[str, Any] = {**each.opts, "specname": hook}
+        manager.register(SimpleNamespace(**{hook: hookimpl(**options)(_guarded(each))}))
+    results: list[dict[str, Any]] = getattr(manager.hook, hook)()
+    return results
+
+
+def _guarded(implementation: pluggy.HookImpl) -> Callable[[], Any]:
+    """Return a stand-in for an implementation, which checks its result and raises `_HookFault` if it fails."""
+    function: Callable[[], Any] = implementation.function
+
+    @contextmanager
+    def taking_the_blame() -> Iterator[None]:
+        try:
+            yield
+        except _HookFault:  # A wrapper is only passing on the fault of another.
+            raise
+        except (Exception, SystemExit) as error:
+            raise _HookFault(implementation, error) from error
+
+    def plain() -> dict[str, Any] | None:
+        with taking_the_blame():
+            return {**found} if (found := function()) else None
+
+    def wrapper() -> Generator[None, Any, list[dict[str, Any]]]:
+        with taking_the_blame():
+            results = yield from function()
+            return [{**each} for each in ([results] if isinstance(results, Mapping) else results or ()) if each]
+
+    return wrapper if implementation.wrapper or implementation.hookwrapper else plain
