@@ -1,4 +1,4 @@
-"""A skill's text for one task, and the files that come with it."""
+"""Fills in a skill's text for one task, and reads the files that come with the skill."""
 
 import os
 import re
@@ -10,47 +10,122 @@ from regnexe_core.plugins.descriptors import CapabilityDescriptor
 
 MAX_LISTED_FILES = 100
 MAX_FILE_BYTES = 10 * 2**20
-_PLACEHOLDER = re.compile(r"\$ARGUMENTS(?:\[(\d{1,3})\])?|\$(\d)(?![\w]|[.,]\d)")
+_SETTINGS_FILE = "regnexe.toml"
+"""It holds tokens, and may lie in a skill's folder if that is also the working folder."""
+
+_AWK_PROGRAM = r"\bg?awk\b[^\n|{}]*?'[^']*\{[^']*'"
+_CODE = rf"```(?s:.*?)(?:```|\Z)|`[^`\n]+`|{_AWK_PROGRAM}|\{{[^{{}}\n]*\}}|^(?: {{4}}|\t).*"
+_POSITION = r"\d(?!\w|[.,]\d)"  # "$5.00" and "$10" are amounts of money.
+_QUOTED = r"""  "(?:[^"\\]|\\.)*"  |  (?<!\w)'[^']*'(?!\w)  """
+
+
+def argument_names(skill: CapabilityDescriptor) -> list[str]:
+    """Return the names that a skill's frontmatter gives to its arguments, in order."""
+    declared = skill.extras.get("arguments") or []
+    items = re.findall(r"[^\s,]+", declared) if isinstance(declared, str) else declared
+    names = (each.get("name") if isinstance(each, dict) else each for each in items)
+    return [name for name in names if isinstance(name, str) and re.fullmatch(r"[^\W\d][\w-]*", name)]
 
 
 def with_arguments(skill: CapabilityDescriptor, task: str) -> str:
-    """Plain replacement, since half of all skills hold braces."""
-    text, words = skill.system_prompt, task.split()
-    # `$1` is also shell and money, so it is a placeholder only where the file says that it takes arguments.
-    takes_positions = "argument-hint" in skill.extras or skill.extras.get("kind") == "command"
-    first = 0 if re.search(r"\$0(?![\w.,])", text) else 1  # Older files count from one.
+    """Return a skill's text with its placeholders filled from the task, as Claude Code's documentation describes.
 
-    def value(match: re.Match[str]) -> str:
-        if match[2] is None and match[1] is None:
-            return task
-        index = int(match[1]) if match[1] else int(match[2]) - first
-        return words[index] if (match[1] or takes_positions) and 0 <= index < len(words) else match[0]
+    `$ARGUMENTS` is the whole task. `$ARGUMENTS[0]`, `$0` and a declared `$name` are its words, where quotes join
+    several into one. A backslash before a placeholder keeps it as text.
+    """
+    text, words, names = skill.system_prompt, _split_as_a_shell_does(task), argument_names(skill)
+    positions, first = _positional_placeholders(skill)
+    named = "".join(rf"|(?P<name{index}>{re.escape(name)})(?![\w-])" for index, name in enumerate(names))
+    placeholder = rf"(?P<slashes>\\{{0,2}})\$(?:ARGUMENTS(?:\[(?P<index>\d{{1,3}})\])?|(?P<digit>\d){named})"
 
-    return _PLACEHOLDER.sub(value, text)
+    def filled(match: re.Match[str]) -> str:
+        slashes, written, group = match["slashes"], match[0].lstrip("\\"), match.lastgroup or ""
+        if group == "digit" and match.start("digit") not in positions:
+            return written if slashes == "\\" and _declares_arguments(skill) else match[0]
+        if slashes == "\\":
+            return written
+        if group.startswith("name"):
+            index, if_missing = int(group.removeprefix("name")), ""
+        elif group in ("index", "digit"):
+            index, if_missing = int(match[group]) - (first if group == "digit" else 0), written
+        else:
+            return slashes + task
+        return slashes + (words[index] if 0 <= index < len(words) else if_missing)
+
+    return re.sub(placeholder, filled, text)
+
+
+def _declares_arguments(skill: CapabilityDescriptor) -> bool:
+    return "argument-hint" in skill.extras or "arguments" in skill.extras
+
+
+def _positional_placeholders(skill: CapabilityDescriptor) -> tuple[set[int], int]:
+    """Return the offsets of the digits of placeholders such as `$1`, and the number that means the first word.
+
+    `$1` is also shell, awk and money. So in a file that declares no arguments it is a placeholder only in the prose
+    of a command, and only if the numbers below it are used too.
+    """
+    is_declared = _declares_arguments(skill)
+    if not is_declared and skill.extras.get("kind") != "command":
+        return set(), 0
+    text = skill.system_prompt
+    matches = re.finditer(rf"{_AWK_PROGRAM if is_declared else _CODE}|\$({_POSITION})", text, re.MULTILINE)
+    found = {match.start(1): int(match[1]) for match in matches if match[1]}
+    used = {number for offset, number in found.items() if text[offset - 2 : offset - 1] != "\\"}
+    # Claude Code now counts from zero. A file that shows no sign of that was written when it counted from one.
+    first = 0 if 0 in used or "arguments" in skill.extras or "$ARGUMENTS[" in text else 1
+    return {offset for offset, number in found.items() if is_declared or used >= set(range(first, number))}, first
+
+
+def _split_as_a_shell_does(task: str) -> list[str]:
+    """Split a task into words. Unlike `shlex`, this keeps apostrophes and the backslashes of Windows paths."""
+
+    def unquoted(match: re.Match[str]) -> str:
+        return match[0][1:-1].replace('\\"', '"') if match[0][0] == '"' else match[0][1:-1]
+
+    words = re.findall(rf"(?:{_QUOTED}|\S)+", task, re.VERBOSE)
+    return [re.sub(_QUOTED, unquoted, word, flags=re.VERBOSE) for word in words]
 
 
 def bundled_files(skill: CapabilityDescriptor) -> list[str]:
+    """Return the relative paths of the first 100 files in a skill's folder that a model may read."""
+    if skill.folder is None:
+        return []
     found: list[str] = []
-    for folder, folders, files in islice(os.walk(skill.folder), 10 * MAX_LISTED_FILES) if skill.folder else ():
+    for folder, folders, files in islice(os.walk(skill.folder), 10 * MAX_LISTED_FILES):
         folders[:] = sorted(name for name in folders if name not in (".git", "node_modules", "__pycache__"))
         found += (Path(os.path.relpath(folder, skill.folder), name).as_posix() for name in sorted(files))
-    return [name for name in found if name.lower() != "skill.md"][:MAX_LISTED_FILES]
+    readable = (name for name in found if name.lower() != "skill.md" and _within_reach(skill.folder, name))
+    return list(islice(readable, MAX_LISTED_FILES))
 
 
-def read_bundled(skill: CapabilityDescriptor, path: str) -> str:
+def bundled_bytes(skill: CapabilityDescriptor, path: str) -> bytes:
+    """Return the content of a file in a skill's folder. Raises `ToolError` if it is out of reach or too large."""
     if skill.folder is None:
         raise ToolError(f"The skill {skill.capability_id!r} has no files.")
     try:
-        root = Path(skill.folder).resolve()
-        file = (root / path).resolve()
-        if not file.is_relative_to(root):
-            raise ToolError(f"{path!r} is outside the skill's folder.")
+        if (file := _within_reach(skill.folder, path)) is None:
+            raise ToolError(f"{path!r} is outside the skill's folder, or is a settings file.")
         if not file.is_file():
             raise ToolError(f"The skill has no file {path!r}. It has: {', '.join(bundled_files(skill))}.")
         if file.stat().st_size > MAX_FILE_BYTES:
             raise ToolError(f"{path!r} is larger than {MAX_FILE_BYTES >> 20} MiB.")
-        return file.read_text("utf-8-sig")
+        return file.read_bytes()
+    except (OSError, ValueError) as error:
+        raise ToolError(f"{path!r} cannot be read: {error}") from None
+
+
+def read_bundled(skill: CapabilityDescriptor, path: str) -> str:
+    """Return the text of a file in a skill's folder. Raises `ToolError` as `bundled_bytes` does, or if it is binary."""
+    try:
+        return re.sub(r"\r\n?", "\n", bundled_bytes(skill, path).decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise ToolError(f"{path!r} is not text in UTF-8.") from None
-    except (OSError, ValueError, RuntimeError) as error:
-        raise ToolError(f"{path!r} cannot be read: {error}") from None
+
+
+def _within_reach(folder: str, path: str) -> Path | None:
+    """Return where a path leads once links are followed, unless that is outside the folder or the settings file."""
+    root = Path(os.path.realpath(folder))
+    file = Path(os.path.realpath(root / path))
+    is_settings = _SETTINGS_FILE in (file.name.lower(), Path(path).name.lower())
+    return file if file.is_relative_to(root) and not is_settings else None
