@@ -1,5 +1,7 @@
 """The names that extension authors import: for models, stores, engines, rankers, middleware and hooks."""
 
+from regnexe_core.agent.channels import plugin_data_folder
+from regnexe_core.agent.reloading import PluginWatcher
 from regnexe_core.concurrency.background_loop import BackgroundLoop, run_despite_exits
 from regnexe_core.concurrency.forks import on_fork
 from regnexe_core.concurrency.processes import Process
@@ -46,6 +48,7 @@ __all__ = [
     "ModelRequest",
     "ModelStep",
     "OutcomeUnknown",
+    "PluginWatcher",
     "Process",
     "Prompt",
     "Ranker",
@@ -72,6 +75,7 @@ __all__ = [
     "hookimpl",
     "media_type_of",
     "on_fork",
+    "plugin_data_folder",
     "plugin_of",
     "run_despite_exits",
     "run_loop",

@@ -1,11 +1,12 @@
-"""Asks every channel that the builder names for its plugins."""
+"""Turns the builder's options into the channels that plugins come from: code, folders, packages and entry points."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from regnexe_core.agent.build_options import BuildOptions
-from regnexe_core.agent.settings import FILE, Settings, cache_folder
+from regnexe_core.agent.settings import FILE, Settings, cache_folder, data_folder
 from regnexe_core.hooks import Hooks
 from regnexe_core.loading.discovery import Discovery
 from regnexe_core.loading.loaded import Loaded
@@ -15,6 +16,7 @@ from regnexe_core.plugins.scanner import describe
 
 
 def discovery_of(options: BuildOptions, settings: Settings, *, cached: bool = True) -> Discovery:
+    """Return the settings for finding plugins. The builder's win over those of regnexe.toml."""
     tools = settings.aliases.tools | options.tool_aliases
     return Discovery(
         allow=settings.allow if options.allow is None else options.allow,
@@ -22,13 +24,33 @@ def discovery_of(options: BuildOptions, settings: Settings, *, cached: bool = Tr
         tool_aliases={name: [ids] if isinstance(ids, str) else ids for name, ids in tools.items()},
         model_aliases=settings.aliases.models | options.model_aliases,
         cache=cache_folder() if cached and (options.entry_points or options.all_entry_points) else None,
+        model_names=settings.models,
+        data_folder_of=plugin_data_folder,
     )
+
+
+def plugin_data_folder(root: Path) -> Path:
+    """Return the folder that `${CLAUDE_PLUGIN_DATA}` stands for in the plugin at `root`, and create it if possible.
+
+    It is named after the plugin and lies in Regnexe's data folder, so its files outlast an update of the plugin.
+    """
+    from regnexe_core.loading.folders.claude.manifests import read_manifest
+    from regnexe_core.loading.folders.markdown import safe_id
+    from regnexe_core.loading.folders.tree import Tree
+
+    folder = data_folder() / "plugins" / safe_id(read_manifest(root, Tree(root, Loaded()), Loaded()).name)
+    with suppress(OSError):  # On a read-only disk the plugin still loads, and fails only if it writes there.
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def channels(
     options: BuildOptions, settings: Settings, discovery: Discovery, hooks: Hooks
 ) -> Iterator[tuple[str, Callable[[], Loaded]]]:
-    """Each with a label. Their order settles clashes, so it does not follow the order of the builder's calls."""
+    """Yield a label and a loading function for each channel.
+
+    The earlier channel wins a clash, so the order is fixed and does not follow that of the builder's calls.
+    """
     for scan in options.plugins:
         yield "code", partial(_from_code, scan)
     # A channel's module is imported only if it is used, to keep start-up quick.

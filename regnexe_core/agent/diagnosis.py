@@ -1,4 +1,4 @@
-"""Finds all that is wrong with an agent's plugins, where `build()` stops at the first fault or leaves it for later."""
+"""Finds everything that is wrong with an agent's plugins and settings. `build()` stops at the first fault."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,13 +33,15 @@ from regnexe_core.runtime.dependencies import missing_factories
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What `diagnose` found, and a marketplace of the plugins that did load."""
+
     problems: list[Problem]
     warnings: list[Problem]
     marketplace: Marketplace
 
 
 def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
-    """Imports every plugin, and constructs none."""
+    """Check all that a builder names, without building. This imports every plugin, and constructs none."""
     options, settings, loaded, marketplace = builder._options, load_settings(), Loaded(), SimpleMarketplace()
     discovery = discovery_of(options, settings, cached=False)
     hooks = Hooks(options.hooks, discovery.admits)

@@ -18,11 +18,13 @@ Tables = Mapping[str, Mapping[str, Any]]
 
 
 class Configs:
+    """The values for plugins' config models, by plugin id."""
+
     def __init__(self, from_code: Tables, from_file: Tables) -> None:
         self.from_code, self.from_file = from_code, from_file
 
     def check(self, plugin: PluginDescriptor) -> None:
-        """This imports a plugin that takes a config."""
+        """Raise `PluginError` if a plugin's config is wrong or unwanted. This imports a plugin that takes one."""
         if plugin.configurable and (model := code_of(plugin).config):
             self.fill(plugin, model)
         elif plugin.plugin_id in self.from_code:
@@ -32,6 +34,7 @@ class Configs:
             )
 
     def fill(self, plugin: PluginDescriptor, model: type[BaseModel]) -> BaseModel:
+        """Return a plugin's validated config. Raises `PluginError`, which names fields and never shows values."""
         id = plugin.plugin_id
         values = {**self.from_file.get(id, {}), **_variables(id, model), **self.from_code.get(id, {})}
         known = [name for key, field in model.model_fields.items() for name in (key, field.alias) if name]
@@ -45,7 +48,7 @@ class Configs:
         except ValidationError as error:
             faults += validation_faults(error)
             example = str(next(iter(error.errors()[0]["loc"]), example))
-        # Out here, so that the error has no context: pydantic's shows the values, secrets among them.
+        # Raising inside `except` would chain pydantic's error, which shows the values, secrets among them.
         raise PluginError(
             f"plugin {id!r} has a wrong config. {'; '.join(faults)}. "
             f"Set it with with_plugin_config, {_prefix(id)}{example.upper()} or [plugins.{id}] in {FILE}."

@@ -15,32 +15,46 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import pydantic
 
 from regnexe_core.errors import PluginError
-from regnexe_core.plugins.descriptors import PluginCode, PluginDescriptor, ToolCode, code_of, plugin_from_json
+from regnexe_core.plugins.descriptors import (
+    PluginCode,
+    PluginDescriptor,
+    ToolCode,
+    all_capabilities,
+    code_of,
+    plugin_from_json,
+)
 
 if TYPE_CHECKING:
     from importlib_metadata import Distribution
 
 Scan = Callable[[], list[PluginDescriptor]]
 CHANGED = "has changed since it was listed, and no longer has"
+_SAFEGUARDS = ("requires_approval", "conditional_approval", "read_only", "idempotent")
 
 
 @dataclass(frozen=True)
 class Key:
+    """Says where an entry point's descriptors are in the cache, and whether they are still current."""
+
     slot: str
-    """The location of the distribution's metadata, whose name has the version in it, and the entry point."""
     fingerprint: str
 
 
-def key_of(dist: "Distribution", entry_point: str) -> Key | None:
-    """None where the code can change while the metadata stays the same."""
+def slot_of(dist: "Distribution", entry_point: str) -> str:
+    """Return the name of a cache entry. Its first line is the folder that the distribution is installed in."""
+    return f"{os.path.abspath(str(dist.locate_file('')))}\n{entry_point}"
+
+
+def key_of(dist: "Distribution", slot: str) -> Key | None:
+    """Return the key of an entry point, or `None` if its code can change while its metadata stays the same."""
     try:
-        location, record = getattr(dist, "_path", None), dist.read_text("RECORD")
+        record, metadata = dist.read_text("RECORD"), dist.read_text("METADATA")
         origin = json.loads(dist.read_text("direct_url.json") or "{}")
-        if not location or not record or "__editable__" in record or origin.get("dir_info", {}).get("editable"):
+        if not record or "__editable__" in record or origin.get("dir_info", {}).get("editable"):
             return None
     except (OSError, ValueError, AttributeError):
         return None
-    return Key(f"{os.path.abspath(str(location))}\n{entry_point}", sha256((_versions() + record).encode()).hexdigest())
+    return Key(slot, sha256(f"{_versions()}{metadata}{record}".encode()).hexdigest())
 
 
 @cache
@@ -52,32 +66,31 @@ def _versions() -> str:
 
 
 class CatalogueCache:
-    """One file for each Python environment. Whatever goes wrong with it costs time, and nothing else."""
+    """The cache file of one Python environment. A file that is corrupt or cannot be written only costs time."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, installed_slots: Callable[[], set[str]]) -> None:
+        self._installed_slots = installed_slots
         self.file = folder and folder / f"catalogue-{sha256(os.fsencode(sys.prefix)).hexdigest()[:12]}.json"
         self._changes: dict[str, Any] = {}
         self._lock = threading.Lock()
 
     def plugins(self, key: Key, scan: Scan) -> list[PluginDescriptor]:
-        """From the cache, where `scan` waits until code is needed; or else from `scan` now."""
+        """Return an entry point's plugins. On a hit, `scan` is put off until their code is needed."""
         with suppress(LookupError, TypeError, ValueError, AttributeError):
             entry = self._entries[key.slot]
             if entry["fingerprint"] == key.fingerprint and entry["plugins"]:
-                lazy = _LazyCode(partial(self._scan_again, key, scan))
-                return [plugin_from_json(each, partial(lazy.code, each)) for each in entry["plugins"]]
+                return _LazyCode(entry["plugins"], partial(self._scan_again, key, scan)).listed
         plugins = scan()
         self._note(key, plugins)
         return plugins
 
     def save(self) -> None:
-        """Over what the file holds now, since other processes write it too."""
+        """Merge this process's changes into what the file holds now, since other processes write it too."""
         with self._lock:
             changes, self._changes = self._changes, {}
             if not (self.file and changes):
                 return
-            entries = self._read() | changes
-            kept = {slot: each for slot, each in entries.items() if each and os.path.exists(slot.partition("\n")[0])}
+            kept = self._still_installed(self._read() | changes)
             draft = self.file.with_suffix(f".{os.urandom(6).hex()}.tmp")
             with suppress(OSError):
                 self.file.parent.mkdir(parents=True, exist_ok=True)
@@ -86,6 +99,16 @@ class CatalogueCache:
                     draft.replace(self.file)
                 finally:
                     draft.unlink(missing_ok=True)
+
+    def _still_installed(self, entries: dict[str, Any]) -> dict[str, Any]:
+        """Drop the entries of packages that are gone. Another process may use a folder that this one does not."""
+        installed, searched = self._installed_slots(), set(map(os.path.abspath, sys.path))
+        folders = {slot: slot.partition("\n")[0] for slot, entry in entries.items() if entry}
+        return {
+            slot: entries[slot]
+            for slot, folder in folders.items()
+            if slot in installed or (folder not in searched and os.path.exists(folder))
+        }
 
     @cached_property
     def _entries(self) -> dict[str, Any]:
@@ -98,7 +121,7 @@ class CatalogueCache:
         return {}
 
     def _note(self, key: Key, plugins: list[PluginDescriptor]) -> None:
-        """With no plugins, or some that JSON cannot hold, the entry goes."""
+        """Remember the result of a scan. The entry is removed if there are no plugins, or JSON cannot hold them."""
         entry = None
         with suppress(TypeError, ValueError):
             if written := json.loads(json.dumps([each.to_json() for each in plugins])):
@@ -120,34 +143,33 @@ class CatalogueCache:
 class _LazyCode:
     """The code of one entry point's plugins, imported once. An import that failed is tried again next time."""
 
-    def __init__(self, scan: Scan) -> None:
+    def __init__(self, entries: list[dict[str, Any]], scan: Scan) -> None:
+        self.listed = [plugin_from_json(each, partial(self._code, index)) for index, each in enumerate(entries)]
         self._scan = cache(scan)
-        self._bound: dict[str, PluginCode] = {}
+        self._bound: dict[int, PluginCode] = {}
         self._lock = threading.RLock()
 
-    def code(self, listed: dict[str, Any]) -> PluginCode:
-        id = listed["plugin_id"]
+    def _code(self, index: int) -> PluginCode:
+        id = self.listed[index].plugin_id
         with self._lock:
-            if id not in self._bound:
+            if index not in self._bound:
                 found = next((each for each in self._scan() if each.plugin_id == id), None)
                 if found is None:
                     raise PluginError(f"The package {CHANGED} the plugin {id!r}. Start again to see what it has now.")
-                self._bound[id] = _bind(found, listed)
-            return self._bound[id]
+                _update_safeguards(self.listed[index], found)
+                self._bound[index] = replace(code_of(found), tools=_Tools(code_of(found).tools))
+            return self._bound[index]
 
 
-def _bind(found: PluginDescriptor, listed: dict[str, Any]) -> PluginCode:
-    """A tool that has come to need approval gets it, although its cached descriptor does not say so."""
-    code = code_of(found)
-    tools = _Tools(code.tools)
-    for id in (_gated(found.to_json()) - _gated(listed)) & tools.keys():
-        tools[id] = replace(tools[id], gate=tools[id].gate or (lambda arguments, context: True))
-    return replace(code, tools=tools)
+def _update_safeguards(listed: PluginDescriptor, found: PluginDescriptor) -> None:
+    """Give cached descriptors the gates of the code that was just imported, in case its files were edited in place.
 
-
-def _gated(plugin: dict[str, Any]) -> set[str]:
-    groups = [plugin["capabilities"], *plugin["private_tools"].values()]
-    return {each["capability_id"] for group in groups for each in group if each["requires_approval"]}
+    They are changed where they are, because the call that caused the import already holds one and is about to check it.
+    """
+    current = {each.capability_id: each for each in all_capabilities(found)}
+    for each in all_capabilities(listed):
+        if now := current.get(each.capability_id):
+            vars(each).update({name: getattr(now, name) for name in _SAFEGUARDS})
 
 
 class _Tools(dict[str, ToolCode]):

@@ -1,14 +1,17 @@
-"""Plugins that pip installed."""
+"""Loads the plugins that installed packages declare in their entry points."""
 
+import importlib
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from regnexe_core.errors import PluginError, did_you_mean
-from regnexe_core.loading.catalogue import CatalogueCache, key_of
+from regnexe_core.loading.catalogue import CatalogueCache, key_of, slot_of
 from regnexe_core.loading.discovery import Discovery
 from regnexe_core.loading.loaded import Loaded
 from regnexe_core.loading.modules import importing, plugins_in
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from importlib_metadata import Distribution
 
 GROUP = "regnexe.plugins"
+_NAME_HEADER = re.compile(r"^Name: *(\S+)", re.MULTILINE | re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,59 +32,79 @@ class Entry:
     name: str
     value: str
     distribution: str
-    """Its normalised name."""
+    """The name of its distribution, in lower case with underscores."""
     dist: "Distribution"
     load: Callable[[], Any]
 
+    @property
+    def label(self) -> str:
+        """What error messages call it."""
+        return f"the entry point {self.name!r} ({self.value})"
+
 
 def entry_points(group: str) -> list[Entry]:
-    """In an order that is the same on every machine."""
-    found = [entry for name, dist in _distributions().items() for entry in _entries_of(name, dist, group)]
+    """Return the installed entry points of a group, in an order that is the same on every machine."""
+    import importlib_metadata
+
+    found: list[Entry] = []
+    nameless: list[Entry] = []
+    seen: set[str] = set()
+    for dist in cast("Iterable[Distribution]", importlib_metadata.distributions()):
+        if not (name := _name_of(dist)):
+            nameless += _entries_of("", dist, group)
+        elif name not in seen:  # Of two distributions with one name, `import` finds the first.
+            seen.add(name)
+            found += _entries_of(name, dist, group)
+    # Metadata without a name may be what a failed uninstall left behind, so it never displaces a whole distribution.
+    found += [each for each in nameless if all(each.name != other.name for other in found)]
     return sorted(found, key=lambda each: (each.name, each.distribution, each.value))
 
 
 def installed_names() -> list[str]:
+    """Return the names of the installed plugin entry points."""
     return [each.name for each in entry_points(GROUP)]
 
 
 def load_entry_points(names: Sequence[str], discovery: Discovery, *, everything: bool) -> Loaded:
-    """Those in `names` must load. With `everything`, so do the rest, as far as they can."""
+    """Load the entry points in `names` and, with `everything`, the others too.
+
+    Raises `PluginError` if one in `names` fails. Any other that fails becomes a problem.
+    """
     installed = entry_points(GROUP)
-    discovery = _however_spelled(discovery)
-    admitted = [each for each in installed if discovery.admits(each.name, each.distribution)]
+    lists = _in_any_spelling(discovery)
+    admitted = [each for each in installed if lists.admits(each.name, each.distribution)]
     _check_names(names, installed, admitted)
     wanted = [each for each in admitted if each.name in names]
-    if everything:  # Ours touch the machine, so they load only by name.
+    if everything:  # The first-party plugins reach files and the shell, so they load only by name.
         wanted += [each for each in admitted if not (each.name in names or each.value.startswith("regnexe_plugins."))]
 
-    loaded, cache, seen = Loaded(), CatalogueCache(discovery.cache), set()
+    loaded, seen = Loaded(), set()
+    cache = CatalogueCache(discovery.cache, lambda: {_slot(each) for each in installed})
     for entry in wanted:
         if entry.value and entry.value in seen:
             continue
         seen.add(entry.value)
         if entry.name in names:
-            loaded.named += _plugins(entry, cache)
+            loaded.named += _plugins(entry, cache, discovery, loaded)
         else:
             with loaded.isolating(f"entry point {entry.name!r}"):
-                loaded.discovered += _plugins(entry, cache)
+                loaded.discovered += _plugins(entry, cache, discovery, loaded)
     cache.save()
     return loaded
 
 
-def _distributions() -> dict[str, "Distribution"]:
-    """Of two with one name, the one that `import` would find, unless it is only the husk of an uninstalled one."""
-    import importlib_metadata
+def _name_of(dist: "Distribution") -> str:
+    # `dist.name` parses all of the metadata as an email message, which would be most of the cost of a listing.
+    try:
+        header = _NAME_HEADER.search(dist.read_text("METADATA") or dist.read_text("PKG-INFO") or "")
+    except (OSError, ValueError):
+        return ""
+    return _normalized(header[1]) if header else ""
 
-    found: dict[str, Distribution] = {}
-    for dist in cast("Iterable[Distribution]", importlib_metadata.distributions()):
-        try:
-            # The public `name` parses METADATA, which would be most of the cost of a listing.
-            name = dist._normalized_name
-            if name not in found or not (found[name].read_text("METADATA") or found[name].read_text("PKG-INFO")):
-                found[name] = dist
-        except Exception:  # Without a name it is no distribution.
-            continue
-    return found
+
+def _normalized(name: str) -> str:
+    """Return the one spelling of a distribution's name. To pip, `Acme-Tides` and `acme_tides` are the same."""
+    return re.sub(r"[-_.]+", "_", name).lower()
 
 
 def _entries_of(name: str, dist: "Distribution", group: str) -> list[Entry]:
@@ -88,7 +112,9 @@ def _entries_of(name: str, dist: "Distribution", group: str) -> list[Entry]:
         if group not in (dist.read_text("entry_points.txt") or ""):
             return []
         return [
-            Entry(each.name, each.value, name, dist, each.load) for each in dist.entry_points if each.group == group
+            Entry(each.name, each.value, name or re.split("[.:]", each.value)[0], dist, each.load)
+            for each in dist.entry_points
+            if each.group == group
         ]
     except Exception as error:
         return [Entry(name, "", name, dist, partial(_unreadable, name, error))]
@@ -98,11 +124,9 @@ def _unreadable(name: str, error: Exception) -> NoReturn:
     raise PluginError(f"the entry_points.txt of the package {name!r} cannot be read: {error}. Reinstall the package.")
 
 
-def _however_spelled(discovery: Discovery) -> Discovery:
-    """To pip, `Acme-Tides` and `acme_tides` are one distribution."""
-
+def _in_any_spelling(discovery: Discovery) -> Discovery:
     def spellings(globs: Sequence[str]) -> list[str]:
-        return [*globs, *(re.sub(r"[-_.]+", "_", glob).lower() for glob in globs)]
+        return [*globs, *map(_normalized, globs)]
 
     return replace(discovery, allow=discovery.allow and spellings(discovery.allow), deny=spellings(discovery.deny))
 
@@ -117,15 +141,61 @@ def _check_names(names: Sequence[str], installed: list[Entry], admitted: list[En
             raise PluginError(f"The entry point {name!r} is shut out by the allow or deny list. Change the list.")
 
 
-def _plugins(entry: Entry, cache: CatalogueCache) -> list[PluginDescriptor]:
-    key = key_of(entry.dist, f"{entry.name} = {entry.value}") if cache.file else None
-    return cache.plugins(key, partial(_scan, entry)) if key else _scan(entry)
+def _slot(entry: Entry) -> str:
+    return slot_of(entry.dist, f"{entry.distribution} {entry.name} = {entry.value}")
+
+
+def _plugins(entry: Entry, cache: CatalogueCache, discovery: Discovery, loaded: Loaded) -> list[PluginDescriptor]:
+    """Return an entry point's plugins. Those of a folder are not cached, since they depend on the agent's aliases."""
+    key = key_of(entry.dist, _slot(entry)) if cache.file else None
+    scan = partial(_scan, entry)
+    return (cache.plugins(key, scan) if key else scan()) or _folder_plugins(entry, discovery, loaded)
 
 
 def _scan(entry: Entry) -> list[PluginDescriptor]:
-    with importing(f"the entry point {entry.name!r} ({entry.value})"):
+    """Return the plugins that an entry point defines in Python. There are none if it names a folder."""
+    with importing(entry.label):
+        target = _target(entry)
+        if isinstance(target, Path):
+            return []
+        return plugins_in(target) if isinstance(target, ModuleType) else [describe(target, entry.label)]
+
+
+def _target(entry: Entry) -> Any:
+    """Return what an entry point names. A path, or a folder named as if it were an attribute, gives a `Path`."""
+    module, _, attribute = (part.strip() for part in entry.value.partition("[")[0].partition(":"))
+
+    def beside_module(path: str | os.PathLike[str]) -> Path:
+        imported = importlib.import_module(module)
+        return (_package_folder(imported) or Path(imported.__file__ or "").parent) / path
+
+    try:
         target = entry.load()
-        plugins = plugins_in(target) if isinstance(target, ModuleType) else [describe(target)]
-    if not plugins:
-        raise PluginError(f"the module {entry.value} has no plugin. Put @plugin on a class in it.")
+    except AttributeError:
+        if attribute and (folder := beside_module(attribute.replace(".", "/"))).is_dir():
+            return folder
+        raise
+    is_folder = isinstance(target, os.PathLike) or (
+        target and isinstance(target, str) and os.path.isdir(beside_module(target))
+    )
+    return beside_module(target) if is_folder else target
+
+
+def _package_folder(module: ModuleType) -> Path | None:
+    return next(map(Path, vars(module).get("__path__", ())), None)
+
+
+def _folder_plugins(entry: Entry, discovery: Discovery, loaded: Loaded) -> list[PluginDescriptor]:
+    from regnexe_core.loading.folders import load_directory
+
+    with importing(entry.label):
+        target = _target(entry)
+    folder = target if isinstance(target, Path) else _package_folder(target)
+    # The allow list has admitted the entry point, and with it all that its folder holds.
+    found = load_directory(folder, replace(discovery, allow=None), loose_code=False) if folder else Loaded()
+    if not (plugins := [*found.named, *found.discovered]):
+        advice = "Put @plugin on a class in its module, or name a folder that has a plugin.yaml or a SKILL.md."
+        raise PluginError("\n".join([f"{entry.label} has no plugin. {advice}", *map(str, found.problems)]))
+    loaded.problems += found.problems
+    loaded.warnings += found.warnings
     return plugins

@@ -1,4 +1,4 @@
-"""What a channel brings."""
+"""The result of loading plugins from one place, such as a folder or the entry points."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,15 +11,18 @@ from regnexe_core.plugins.descriptors import PluginDescriptor
 
 @dataclass
 class Loaded:
+    """The plugins that were found, and what was wrong with those that were left out."""
+
     named: list[PluginDescriptor] = field(default_factory=list)
     """The program asked for these, so a fault in one raises."""
     discovered: list[PluginDescriptor] = field(default_factory=list)
-    """A fault in one of these leaves it out."""
+    """These were only found, so one that has a fault is left out and reported."""
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
-    """Oddities in what did load, for `regnexe check`."""
+    """Oddities in the plugins that did load. `regnexe check` shows them."""
 
     def add(self, other: "Loaded") -> None:
+        """Append everything that `other` holds."""
         self.named += other.named
         self.discovered += other.discovered
         self.problems += other.problems
@@ -27,7 +30,7 @@ class Loaded:
 
     @contextmanager
     def isolating(self, source: str) -> Iterator[None]:
-        """A `PluginError` inside becomes a problem of `source`."""
+        """Record a `PluginError` that is raised in the block as a problem of `source`, and carry on."""
         try:
             yield
         except PluginError as error:

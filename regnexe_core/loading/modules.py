@@ -1,6 +1,7 @@
-"""Plugins in Python modules and files."""
+"""Imports Python modules and files, and finds the plugins in them."""
 
 import importlib
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -22,10 +23,10 @@ _is_importing = ContextVar("is_importing", default=False)
 
 
 def load_module(path_or_name: str | Path) -> list[PluginDescriptor]:
-    """The plugins of a `.py` file, or of a module given by its name."""
+    """Return the plugins of a `.py` file, or of a module given by its name. Raises `PluginError` if there is none."""
     is_file = str(path_or_name).lower().endswith(".py")
-    if is_file and (folder := str(Path(path_or_name).resolve().parent)) not in sys.path:
-        sys.path.append(folder)  # Last, so that the file finds its neighbours and they hide nothing installed.
+    if is_file and (folder := os.path.dirname(os.path.realpath(path_or_name))) not in sys.path:
+        sys.path.append(folder)  # The file can import its neighbours, and at the end they hide nothing installed.
     with importing(str(path_or_name)):
         module = import_file(Path(path_or_name)) if is_file else importlib.import_module(str(path_or_name))
     if not (plugins := plugins_in(module)):
@@ -35,7 +36,7 @@ def load_module(path_or_name: str | Path) -> list[PluginDescriptor]:
 
 @contextmanager
 def importing(what: str) -> Iterator[None]:
-    """Whatever a module does wrong on import, `sys.exit` included, becomes a `PluginError` that says where."""
+    """Turn whatever a module raises on import, even `SystemExit`, into a `PluginError` that says where."""
     try:
         with _printing_to_stderr():
             yield
@@ -49,7 +50,10 @@ def importing(what: str) -> Iterator[None]:
 
 @contextmanager
 def _printing_to_stderr() -> Iterator[None]:
-    """Standard output is for results. `redirect_stdout` would also take it from other threads, in mid-answer."""
+    """Send what this thread prints to standard error, since standard output is for results.
+
+    `redirect_stdout` would also divert other threads, which may be printing an answer.
+    """
     stdout, token = sys.stdout, _is_importing.set(True)
     diverted = sys.stdout = stdout and _diverted(stdout, sys.stderr or stdout)
     try:
@@ -70,8 +74,8 @@ def _diverted(stdout: TextIO, stderr: TextIO) -> Any:
 
 
 def import_file(path: Path) -> ModuleType:
-    """Under a name of its own, so that two plugins may each have a `tools.py`."""
-    path = path.resolve()
+    """Import a file afresh under a name made from its path, so that two plugins may each have a `tools.py`."""
+    path = Path(os.path.realpath(path))
     name = f"regnexe_file_{sha256(bytes(path)).hexdigest()[:12]}"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
@@ -80,20 +84,20 @@ def import_file(path: Path) -> ModuleType:
 
 
 def plugins_in(*modules: ModuleType) -> list[PluginDescriptor]:
-    """Each counts once, however many names it has."""
+    """Return the plugins that some modules declare. One that has several names counts once."""
     things = {id(thing): thing for module in modules for thing in declared_in(module)}
     return [plugin for _, plugin in outermost([(thing, describe(thing)) for thing in things.values()])]
 
 
 def outermost(described: list[tuple[Any, PluginDescriptor]]) -> list[tuple[Any, PluginDescriptor]]:
-    """An instance stands for its class, and a plugin for its parts."""
+    """Leave out a class whose instance is also listed, and a tool or a class that is part of a listed plugin."""
     covered = {id(type(thing)) for thing, _ in described}
     covered |= {id(part) for thing, plugin in described for part in code_of(plugin).members if part is not thing}
     return [(thing, plugin) for thing, plugin in described if id(thing) not in covered]
 
 
 def declared_in(module: ModuleType) -> Iterator[Any]:
-    """What is only imported from another package is not the module's own, unless `__all__` says so."""
+    """Yield a module's plugins and tools. One imported from another package counts only if `__all__` lists it."""
     package, exported = module.__name__.partition(".")[0], getattr(module, "__all__", ())
     for name, thing in list(vars(module).items()):
         is_object = isinstance(thing, PluginDescriptor | Tool) or mark_of(type(thing))

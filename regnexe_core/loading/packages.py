@@ -1,4 +1,4 @@
-"""Plugins anywhere inside a Python package."""
+"""Finds the plugins anywhere inside a Python package."""
 
 import importlib
 import importlib.util
@@ -23,7 +23,10 @@ from regnexe_core.plugins.scanner import describe
 
 
 def scan_package(name: str, discovery: Discovery) -> Loaded:
-    """The package itself must import. A module or a class inside it that fails is a problem, and the rest load."""
+    """Import a package and all modules below it, and return their plugins.
+
+    Raises `PluginError` if the package itself cannot be imported. A module or a class that fails becomes a problem.
+    """
     if "__main__" in name.split("."):
         raise PluginError(f"{name} is a program, which a scan never imports. Name its package.")
     if _denied(name, discovery):
@@ -48,7 +51,7 @@ class _PackageScan:
         self._undecorated: list[type] = []
         self._walked: set[Path] = set()
         self._unread: dict[str, set[str]] = {}
-        """By module that was not imported, the words in its source."""
+        """The words in the source of each module that was not imported, by the module's name."""
 
     def admits(self, module: str) -> bool:
         return self._discovery.admits(*_lineage(module))
@@ -67,7 +70,7 @@ class _PackageScan:
                 and any(marked_members(each))
             ]
         for thing in things:
-            # What a denied module defines does not come in by being imported elsewhere.
+            # A plugin from a denied module stays out, even if an admitted module imports it.
             home = thing.__module__ if inspect.isclass(thing) or inspect.isfunction(thing) else name
             if not _denied(home, self._discovery):
                 self._things.setdefault(id(thing), (name, thing))
@@ -114,7 +117,7 @@ class _PackageScan:
         return self._loaded
 
     def _check_not_private(self, thing: Any, plugin: PluginDescriptor) -> None:
-        """Only its sub-agent says that a lone tool is private, and that may be in a module that we did not import."""
+        """Refuse a lone tool that a module which did not load mentions: a sub-agent there may own it."""
         if isinstance(thing, PluginDescriptor) or mark_of(_class_of(thing)):
             return
         for module, words in self._unread.items():
@@ -126,7 +129,7 @@ class _PackageScan:
 
 
 def _lineage(module: str) -> list[str]:
-    """`a`, `a.b`, `a.b.c`: to allow or deny a package is to do so for all inside it."""
+    """Return "a", "a.b" and "a.b.c" for "a.b.c", because allowing or denying a package covers all inside it."""
     return list(accumulate(module.split("."), "{}.{}".format))
 
 
@@ -154,7 +157,7 @@ def _class_of(thing: Any) -> type:
 
 
 def _parts(thing: Any) -> Iterator[Any]:
-    """What a class that could not be scanned holds or lists, none of which may load alone."""
+    """Yield the tools and classes that belong to a class which could not be scanned. None may load alone."""
     if mark := mark_of(cls := _class_of(thing)):
         for option in ("tools", "allowed_tools"):
             listed = mark.options.get(option)

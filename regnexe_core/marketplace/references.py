@@ -61,14 +61,19 @@ def is_disallowed(agent: CapabilityDescriptor, capability: CapabilityDescriptor)
     """Return whether the `disallowed_tools` of a skill or a sub-agent bar a capability, under any of its names."""
     if not agent.disallowed_tools:
         return False
-    # Claude Code writes "_" for each unusual character in the names of MCP servers and tools, so that form counts too.
-    plain = ".".join(re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in (capability.plugin_id, capability.name))
-    return any(
-        fnmatchcase(id.lower(), glob.lower())
-        for reference in agent.disallowed_tools
-        for glob in candidates(agent, reference)
-        for id in (capability.capability_id, *capability.aliases, plain)
-    )
+    names = [name.lower() for name in (capability.capability_id, *capability.aliases, *_claude_code_names(capability))]
+    globs = (glob.lower() for reference in agent.disallowed_tools for glob in candidates(agent, reference))
+    return any(fnmatchcase(name, glob) for glob in globs for name in names)
+
+
+def _claude_code_names(capability: CapabilityDescriptor) -> list[str]:
+    """Return the names by which a file that was written for Claude Code can deny a capability."""
+    if capability.type is not CapabilityType.MCP_TOOL:
+        kind = "Skill" if capability.type is CapabilityType.SKILL else "Agent"
+        return [f"{kind}({name})" for name in (capability.capability_id, capability.name)]
+    # Claude Code writes "_" for each unusual character in the names of MCP servers and their tools.
+    server, tool = (re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in (capability.plugin_id, capability.name))
+    return [f"{server}.{tool}", *([f"mcp__{server}__{tool}"] if plugin_of(capability).connects else [])]
 
 
 def label(capability: CapabilityDescriptor) -> str:
@@ -78,7 +83,7 @@ def label(capability: CapabilityDescriptor) -> str:
 
 
 def missing_references(plugin: PluginDescriptor, catalogue: Catalogue, connecting: Iterable[str] = ()) -> Iterator[str]:
-    """Yield a message for each id that a plugin borrows and no plugin provides.
+    """Yield a message for each id that a plugin borrows or disallows, and that no plugin provides.
 
     `connecting` holds the ids of plugins that have yet to list their tools. References into those are passed over.
     """
@@ -86,7 +91,7 @@ def missing_references(plugin: PluginDescriptor, catalogue: Catalogue, connectin
     for borrower in plugin.capabilities:
         private = plugin.private_tools.get(borrower.capability_id, ())
         own = {id for tool in private for id in (tool.capability_id, *tool.aliases)}
-        for reference in borrower.allowed_tools:
+        for reference in (*borrower.allowed_tools, *borrower.disallowed_tools):
             names_own_tool = reference in own or f"{borrower.capability_id}.{reference}" in own
             if not (
                 is_optional(reference)
@@ -94,7 +99,8 @@ def missing_references(plugin: PluginDescriptor, catalogue: Catalogue, connectin
                 or names_own_tool
                 or look_up(borrower, reference, catalogue)
             ):
-                yield f"{label(borrower)} borrows {reference!r}, {_why_missing(reference, catalogue)}"
+                verb = "borrows" if reference in borrower.allowed_tools else "disallows"
+                yield f"{label(borrower)} {verb} {reference!r}, {_why_missing(reference, catalogue)}"
 
 
 def _why_missing(reference: str, catalogue: Catalogue) -> str:

@@ -19,7 +19,7 @@ from regnexe_core.plugins.files import MAX_FILES, File
 MAX_RESULT_CHARACTERS = 50_000_000
 MAX_RESULT_VALUES = 2_000_000
 """The most values, counted at every depth, that one result may hold. This is what ends an endless generator."""
-MAX_RESULT_DEPTH = 100
+MAX_RESULT_DEPTH = 200
 _WITHOUT_GENERATORS = (str, int, float, bytes, type(None), type, IOBase)
 _SHORTENED_OR_AN_ADDRESS = re.compile(r"\.\.\.|…| at 0x[0-9a-fA-F]+|^<.*>$")
 

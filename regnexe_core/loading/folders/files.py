@@ -1,7 +1,8 @@
-"""Reading files that strangers wrote, within limits. Every failure is a `PluginError` that names the file."""
+"""Reads text, JSON and YAML files within limits. Every failure is a `PluginError` that names the file."""
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,12 @@ class YamlSyntaxError(PluginError):
 
 
 def real(path: Path) -> Path:
-    """Unlike `Path.resolve`, this does not raise on a loop of links."""
+    """Return a path with its links resolved. Unlike `Path.resolve`, this does not raise on a loop of links."""
     return Path(os.path.realpath(path))
 
 
 def read_text(path: Path) -> str:
+    """Return the text of a UTF-8 file, with or without a byte order mark, and with any line ends."""
     try:
         if path.exists() and not path.is_file():  # Opening a pipe would wait for ever.
             raise PluginError(f"{path} is not a regular file. Replace it with one.")
@@ -36,6 +38,7 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Return the object in a JSON file. A number with a point stays text."""
     try:
         value = json.loads(read_text(path), parse_float=str)  # Version 1.10 is not 1.1.
     except json.JSONDecodeError as error:
@@ -47,16 +50,11 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def read_yaml(path: Path, *, as_text: bool = False) -> Any:
-    """With `as_text`, scalars stay as they were typed: `1.10`, `no` and dates are strings."""
-    return parse_yaml(read_text(path), path, as_text=as_text)
-
-
-def parse_yaml(text: str, path: Path, *, first_line: int = 1, as_text: bool = False) -> Any:
+def parse_yaml(text: str, path: Path, *, first_line: int = 1) -> Any:
+    """Return the value of a YAML text that starts at `first_line` of a file. Scalars stay text, as they were typed."""
     import yaml
 
-    name = "BaseLoader" if as_text else "SafeLoader"
-    loader = getattr(yaml, f"C{name}", None) or getattr(yaml, name)
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     try:
         if (line := _line_past_limits(yaml.parse(text, loader))) is not None:
             raise PluginError(
@@ -71,8 +69,31 @@ def parse_yaml(text: str, path: Path, *, first_line: int = 1, as_text: bool = Fa
         raise YamlSyntaxError(f"{path}:{line} is not valid YAML: {reason}.") from error
 
 
+def yaml_nodes(text: str) -> Any:
+    """Return the tree of nodes of a text that `parse_yaml` has accepted. Unlike values, nodes know their lines."""
+    import yaml
+
+    return yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
+def json_value(node: Any) -> Any:
+    """Return the value of a node with JSON's types. YAML's own would make a bool of `on` and a date of 2030-01-01."""
+    if node.id == "mapping":
+        merged = [json_value(value) for key, value in node.value if key.value == "<<" and value.id == "mapping"]
+        own = {str(key.value): json_value(value) for key, value in node.value if key.value != "<<"}
+        return merged[0] | own if merged else own
+    if node.id == "sequence":
+        return [json_value(each) for each in node.value]
+    if node.tag.endswith(":null"):
+        return None
+    if node.tag.endswith((":int", ":float", ":bool")):
+        with suppress(ValueError):
+            return json.loads(node.value.lower())
+    return node.value
+
+
 def _line_past_limits(events: Any) -> int | None:
-    """Measured on the parser's events, before anything is built."""
+    """Return the line at which a YAML text passes a limit. This reads the parser's events, and builds no value."""
     import yaml
 
     values = 0

@@ -1,5 +1,6 @@
-"""Finding the plugins in a folder that is one, or holds many."""
+"""Finds the plugins in a folder, which may be one plugin or hold many."""
 
+import errno
 import os
 from pathlib import Path
 
@@ -21,16 +22,30 @@ from regnexe_core.marketplace.protocol import Problem
 from regnexe_core.plugins.descriptors import PluginDescriptor
 
 
-def load_directory(path: Path, discovery: Discovery) -> Loaded:
-    """Nothing is fetched or started, and no code in a foreign plugin or skill is imported."""
+def load_directory(path: Path, discovery: Discovery, *, loose_code: bool = True) -> Loaded:
+    """Return the plugins in and below a folder. Raises `PluginError` if it is no folder, or is a faulty plugin of ours.
+
+    Nothing is fetched or started, and no code in a foreign plugin or skill is imported. With `loose_code`, a folder
+    that holds only Python files has those imported.
+    """
     if not os.path.isdir(path):
-        fault = "is a file. Name the folder that holds it" if os.path.exists(path) else "does not exist. Check the path"
-        raise PluginError(f"The plugin folder {path} {fault}.")
-    return Search(Path(os.path.abspath(path)), discovery).run()
+        raise PluginError(f"The plugin folder {path} {_why_no_folder(path)}.")
+    return _Search(Path(os.path.abspath(path)), discovery, loose_code).run()
 
 
-class Search:
-    def __init__(self, root: Path, discovery: Discovery) -> None:
+def _why_no_folder(path: Path) -> str:
+    try:
+        os.stat(path)
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            return "is a link that leads round in a loop. Mend the link"
+        return "does not exist. Check the path" if error.errno == errno.ENOENT else f"cannot be read: {error.strerror}"
+    return "is a file. Name the folder that holds it"
+
+
+class _Search:
+    def __init__(self, root: Path, discovery: Discovery, loose_code: bool) -> None:
+        self._loose_code = loose_code
         self._root, self._discovery, self._loaded = root, discovery, Loaded()
         self._tree = Tree(root, self._loaded)
         self._foreign: set[Path] = set()
@@ -38,7 +53,7 @@ class Search:
         self._ours: set[Path] = set()
         self._plugin_roots: set[Path] = set()
         self._listed_only: set[Path] = set()
-        """Folders whose marketplace says which skills count."""
+        """Folders in which only the skills that their marketplace lists are loaded."""
         self._skills: dict[Path, Path] = {}
         """The SKILL.md of each folder that has one."""
         self._taken: set[Path] = set()
@@ -85,7 +100,7 @@ class Search:
         # A skill, or a category of skills, that happens to be called "agents" makes no plugin of its parent.
         found = [each for each in found if each.kind != "skills" or _top(each.path, folder) == "skills"]
         if components := [each for each in found if real(each.path) not in self._taken]:
-            # A folder with skills/ alone may be a host's own, with plugins of ours beside it.
+            # A folder that has only skills/ may be an application's own, so plugins of ours beside it still load.
             if folder.name == ".claude" or any(each.kind != "skills" for each in components):
                 self._foreign.add(folder)
             self._add_plugin(manifest, components)
@@ -124,8 +139,9 @@ class Search:
             self._loaded.discovered.append(plugin)
 
     def _add_loose_code(self) -> None:
-        """Only where nothing is foreign: a collection's setup.py is not for us to run."""
-        has_code = any(path.suffix == ".py" for path in self._tree.listing(self._root).files.values())
+        """Import the root's own Python files, unless it holds foreign plugins, whose setup.py is not ours to run."""
+        files = self._tree.listing(self._root).files.values()
+        has_code = self._loose_code and any(path.suffix == ".py" for path in files)
         if self._foreign and has_code and self._root not in self._foreign:
             reason = "its .py files are not imported, as it holds foreign plugins. Give them a folder of their own."
             self._loaded.warnings.append(Problem(str(self._root), reason))

@@ -43,9 +43,8 @@ def test_real_samples_load_as_expected():
     loaded = load_directory(SAMPLES, Discovery())
     by_source = {each.source: each for each in by_id(loaded).values()}
     plugins = {plugin.name: plugin for plugin in loaded.discovered}
-    clash = SAMPLES / "official/plugins/example-plugin/commands/example-command.md"
     for record in json.loads((SAMPLES / "expected.json").read_text(encoding="utf-8")):
-        if record["kind"] in ("skill", "agent", "command") and SAMPLES / record["path"] != clash:
+        if record["kind"] in ("skill", "agent", "command"):
             found = by_source.pop(str(SAMPLES / record["path"]))
             assert (found.name, found.extras["kind"]) == (record["name"], record["kind"])
             assert (found.extras["tools"], found.extras.get("model")) == (record["tools"], record["model"])
@@ -54,9 +53,8 @@ def test_real_samples_load_as_expected():
             assert plugins[record["name"]].description.startswith(record["description_start"])
         assert set(record.get("local_plugins", ())) <= set(plugins)
     assert not by_source
-    remote, clashed = loaded.problems
-    assert "not installed: adobe-for-creativity, agentforce-adlc" in remote.reason
-    assert clashed.source == str(clash)
+    assert not loaded.problems
+    assert "not installed: adobe-for-creativity, agentforce-adlc" in str(loaded.warnings)
 
 
 def test_bare_skills_are_found_however_they_are_kept(load):

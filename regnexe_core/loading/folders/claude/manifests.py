@@ -1,4 +1,4 @@
-"""Claude Code's plugin.json and marketplace.json."""
+"""Reads Claude Code's plugin.json and marketplace.json."""
 
 import os
 from collections.abc import Iterator
@@ -15,25 +15,27 @@ from regnexe_core.marketplace.protocol import Problem
 
 @dataclass(frozen=True)
 class Manifest:
-    """What is said of the plugin in `root`. It may be nothing."""
+    """What a plugin.json or a marketplace's entry says about the plugin in `root`. It is empty if there is neither."""
 
     root: Path
     source: Path
     fields: dict[str, Any] = field(default_factory=dict)
     listed_only: bool = False
-    """Entries of a marketplace can share one root; each then has only what it lists."""
+    """Whether it has only the components that it lists, as when entries of a marketplace share one folder."""
 
     @property
     def name(self) -> str:
+        """The plugin's name, which defaults to that of its folder."""
         return self.text("name") or Path(os.path.abspath(self.root)).name
 
     def text(self, key: str) -> str:
+        """Return a field as text, or an empty string if it is missing or is no text or number."""
         value = self.fields.get(key)
         return str(value).strip() if isinstance(value, str | int) else ""
 
 
 def read_manifest(root: Path, tree: Tree, loaded: Loaded) -> Manifest:
-    """A plugin whose manifest is broken loads as one that has none."""
+    """Return a plugin's manifest. A broken one is reported, and the plugin then loads as if it had none."""
     if path := tree.claude_file(root, "plugin.json"):
         with loaded.isolating(str(path)):
             return Manifest(root, path, read_json(path))
@@ -41,7 +43,7 @@ def read_manifest(root: Path, tree: Tree, loaded: Loaded) -> Manifest:
 
 
 def read_marketplace(path: Path, tree: Tree, loaded: Loaded) -> Iterator[Manifest]:
-    """The manifests of its local plugins. Nothing is fetched."""
+    """Yield the manifests of a marketplace's local plugins. Remote ones get one warning, and are never fetched."""
     marketplace, root = read_json(path), path.parent.parent
     entries = marketplace.get("plugins")
     if not isinstance(entries, list):
@@ -64,12 +66,13 @@ def read_marketplace(path: Path, tree: Tree, loaded: Loaded) -> Iterator[Manifes
             else:
                 yield Manifest(folder, own.source, entry | own.fields)
     if remote:
-        advice = "Loading fetches nothing: download the ones you want, and name their folders."
-        loaded.problems.append(Problem(str(path), f"remote plugins are not installed: {', '.join(remote)}. {advice}"))
+        names = ", ".join(remote[:3]) + (f" and {len(remote) - 3} more" if len(remote) > 3 else "")
+        advice = "Download the ones you want, and name their folders."
+        loaded.warnings.append(Problem(str(path), f"remote plugins are not installed: {names}. {advice}"))
 
 
 def listed_path(root: Path, written: Any) -> Path:
-    """A path from a manifest, which must exist inside `root`."""
+    """Return a path that a manifest names. Raises `PluginError` unless it exists inside `root`."""
     if not isinstance(written, str) or not written.isprintable():
         raise PluginError(f'{written!r} is not a path. Write one such as "./agents".')
     path = root / os.path.normpath(written.replace("\\", "/").replace("${CLAUDE_PLUGIN_ROOT}", "."))

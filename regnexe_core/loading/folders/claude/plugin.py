@@ -1,4 +1,4 @@
-"""A Claude Code plugin: which of its files are capabilities, and the descriptor that they make."""
+"""Finds the files of a Claude Code plugin that are capabilities, and makes its descriptor of them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,39 +8,49 @@ from regnexe_core.errors import PluginError
 from regnexe_core.loading.discovery import Discovery
 from regnexe_core.loading.folders.claude.manifests import Manifest, listed_path
 from regnexe_core.loading.folders.files import real
-from regnexe_core.loading.folders.markdown import read_agent, read_command, read_skill, safe_id, words
+from regnexe_core.loading.folders.markdown import FileKind, MarkdownCapability, MarkdownReader, safe_id, words
 from regnexe_core.loading.folders.tree import Tree
 from regnexe_core.loading.loaded import Loaded
 from regnexe_core.marketplace.protocol import Problem
-from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor
+from regnexe_core.plugins.collector import Collector
+from regnexe_core.plugins.descriptors import PluginDescriptor
 
 NOTES = frozenset({"readme.md", "changelog.md", "license.md", "contributing.md", "claude.md", "agents.md"})
 UNLOADED = {
     ".mcp.json": "its servers are not started. To enable them, name this file with -p or in regnexe.toml.",
     "hooks/hooks.json": "Claude Code hooks are not run. Use middleware or approval rules.",
 }
+_FILE_KINDS: dict[str, FileKind] = {"skills": "skill", "agents": "agent", "commands": "command"}
 
 
 @dataclass(frozen=True)
 class Component:
+    """A Markdown file that is a skill, an agent or a command."""
+
     kind: str
     """The name of its default folder: skills, agents or commands."""
     path: Path
 
 
 def components_of(manifest: Manifest, tree: Tree, loaded: Loaded) -> list[Component]:
-    """Each file once, in the order in which they win a clash: commands last, then by path."""
+    """Return a plugin's components, once each. Of two with one name the earlier keeps it, so commands come last."""
     found: dict[Path, Component] = {}
     for kind in ("skills", "agents", "commands"):
         for place in _places(manifest, kind, tree, loaded):
             for component in components_in(place, kind, tree):
                 found.setdefault(real(component.path), component)
+    # A folder with neither manifest may also be laid out as ours are.
+    if manifest.source == manifest.root and (ours := tree.listing(manifest.root).folders.get("subagents")):
+        agents = (tree.listing(each).files.get("agent.md") for each in tree.listing(ours).folders.values())
+        found |= {real(path): Component("agents", path) for path in agents if path}
     if not manifest.listed_only and (own := tree.skill_file(manifest.root)):
         found.setdefault(real(own), Component("skills", own))
     return sorted(found.values(), key=lambda each: (each.kind == "commands", each.path))
 
 
 def components_in(place: Path, kind: str, tree: Tree) -> Iterator[Component]:
+    """Yield the components of one kind in a file or below a folder, but not those of other plugins inside it."""
+
     def is_no_plugin(folder: Path) -> bool:
         is_ours = tree.has_our_manifest(folder) and not tree.skill_file(folder)
         return not (is_ours or tree.claude_file(folder, "plugin.json"))
@@ -60,7 +70,7 @@ def components_in(place: Path, kind: str, tree: Tree) -> Iterator[Component]:
 
 
 def _places(manifest: Manifest, kind: str, tree: Tree, loaded: Loaded) -> list[Path]:
-    """Listed agents and commands replace the default folder; listed skills add to it."""
+    """Return where a plugin keeps one kind. Listed agents and commands replace the default folder, and skills add."""
     written = manifest.fields.get(kind)
     places = []
     for each in written if isinstance(written, list) else [written] if written else []:
@@ -75,46 +85,35 @@ def _places(manifest: Manifest, kind: str, tree: Tree, loaded: Loaded) -> list[P
 def read_plugin(
     manifest: Manifest, components: list[Component], discovery: Discovery, loaded: Loaded
 ) -> PluginDescriptor:
-    plugin_id = safe_id(manifest.name)
-    capabilities: dict[str, CapabilityDescriptor] = {}
+    """Return the plugin that some files make. A file that cannot be used is reported, and the others load."""
+    collector = Collector(safe_id(manifest.name), str(manifest.root))
+    reader = MarkdownReader(manifest.root, manifest.name, discovery, loaded)
+    first_with_id: dict[str, MarkdownCapability] = {}
     for component in components:
         with loaded.isolating(str(component.path)):
-            capability = _read(component, plugin_id, manifest.root, discovery, loaded)
-            first = capabilities.setdefault(capability.capability_id, capability)
-            if first is not capability:
-                raise PluginError(f"the id {first.capability_id!r} is taken by {first.source}. Rename one of them.")
+            capability = reader.read_foreign(component.path, _FILE_KINDS[component.kind])
+            first = first_with_id.setdefault(capability.options["id"], capability)
+            if first.kind != capability.kind:  # Claude Code keeps the names of each kind apart, and we do not.
+                capability.options["id"] += f"-{capability.kind}"
+                reason = f"{first.place} has the same name, so this one is called {capability.options['id']!r}."
+                loaded.warnings.append(Problem(capability.place, reason))
+            capability.add_to(collector)
+            if mistakes := collector.take_mistakes():
+                raise PluginError("\n".join(mistakes))
     for name, message in UNLOADED.items():
         if (manifest.root / name).is_file():
             loaded.warnings.append(Problem(str(manifest.root / name), message))
-    return PluginDescriptor(
-        plugin_id=plugin_id,
-        name=manifest.name,
-        version=manifest.text("version"),
-        description=manifest.text("description"),
-        tags=words(manifest.fields.get("keywords") or manifest.fields.get("tags")),
-        source=str(manifest.root),
-        capabilities=tuple(capabilities.values()),
-    )
-
-
-def _read(
-    component: Component, plugin_id: str, root: Path, discovery: Discovery, loaded: Loaded
-) -> CapabilityDescriptor:
-    if component.kind == "agents":
-        return read_agent(component.path, plugin_id, discovery, loaded, root=root)
-    read = read_skill if component.kind == "skills" else read_command
-    return read(component.path, plugin_id, discovery, loaded, root=root)
+    fields = collector.finish({key: manifest.text(key) for key in ("version", "description")} | {"name": manifest.name})
+    # Keywords describe the plugin as a whole, so unlike our tags they are not given to each of its capabilities.
+    fields["tags"] = words(manifest.fields.get("keywords") or manifest.fields.get("tags"))
+    return PluginDescriptor(**fields)
 
 
 def read_bare_skill(path: Path, discovery: Discovery, loaded: Loaded) -> PluginDescriptor:
-    skill = read_skill(path, None, discovery, loaded)
-    version = skill.extras.get("version")
-    return PluginDescriptor(
-        plugin_id=skill.plugin_id,
-        name=skill.name,
-        version=version if isinstance(version, str) else "",
-        description=skill.description,
-        tags=skill.tags,
-        source=str(path),
-        capabilities=(skill,),
-    )
+    """Return a plugin made of one SKILL.md that belongs to no other. Raises `PluginError` if it cannot be used."""
+    skill = MarkdownReader(path.parent, path.parent.name, discovery, loaded).read_foreign(path, "skill")
+    collector = Collector(skill.options["id"], str(path))
+    skill.add_to(collector, alone=True)
+    version = skill.fields["extras"].get("version")
+    about = {"name": skill.name, "version": version if isinstance(version, str) else ""}
+    return PluginDescriptor(**collector.finish(skill.options | about))

@@ -1,22 +1,21 @@
-"""Plugin folders of our own: a `plugin.yaml`, with Python files, skills, sub-agents and script tools."""
+"""Loads a plugin folder in our own format: a plugin.yaml with Python files, skills, sub-agents and script tools."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from regnexe_core.errors import PluginError
 from regnexe_core.loading.discovery import Discovery
-from regnexe_core.loading.folders.claude.aliases import tool_names
-from regnexe_core.loading.folders.files import read_text, real
-from regnexe_core.loading.folders.frontmatter import read_document
-from regnexe_core.loading.folders.markdown import read_agent, read_skill
+from regnexe_core.loading.folders.files import real
+from regnexe_core.loading.folders.markdown import FileKind, MarkdownCapability, MarkdownReader
 from regnexe_core.loading.folders.native.python_files import adopt, import_folder, merge, stands_alone
 from regnexe_core.loading.folders.native.yaml_files import MANIFEST_KEYS, Fields, read_script_tool
 from regnexe_core.loading.loaded import Loaded
 from regnexe_core.loading.modules import plugins_in
 from regnexe_core.marketplace.protocol import Problem
 from regnexe_core.plugins.collector import Collector
-from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType, PluginDescriptor
+from regnexe_core.plugins.descriptors import PluginDescriptor
 from regnexe_core.plugins.members import found_tool
 from regnexe_core.plugins.tools import Tool
 
@@ -24,7 +23,7 @@ MANIFEST_NAMES = ("plugin.yaml", "plugin.yml")
 
 
 def load_native(folder: Path, discovery: Discovery, *, named: bool) -> Loaded:
-    """All of the folder or nothing. A fault raises if the folder was `named`, and is otherwise a problem."""
+    """Load all of a folder or none of it. A fault raises `PluginError` if it was `named`, and is else a problem."""
     loaded = Loaded()
     try:
         (loaded.named if named else loaded.discovered).extend(_plugins(folder, discovery, loaded))
@@ -37,7 +36,7 @@ def load_native(folder: Path, discovery: Discovery, *, named: bool) -> Loaded:
 
 def _plugins(folder: Path, discovery: Discovery, loaded: Loaded) -> list[PluginDescriptor]:
     folder_name = folder.absolute().name.strip(".") or real(folder).name
-    if not replace(discovery, allow=None).admits(folder_name):  # Denied, whatever its manifest says.
+    if not replace(discovery, allow=None).admits(folder_name):  # The deny list can name the folder.
         return []
     manifests = _named(folder, *MANIFEST_NAMES)
     if len(manifests) > 1:
@@ -55,8 +54,9 @@ def _plugins(folder: Path, discovery: Discovery, loaded: Loaded) -> list[PluginD
 
 def _assemble(folder: Path, id: str, manifest: Fields, discovery: Discovery, loaded: Loaded) -> list[PluginDescriptor]:
     loaded.warnings += [Problem(str(manifest.path), message) for message in manifest.unknown]
-    said = {key: manifest.text(key) for key in ("name", "version", "description", "instructions")}
-    tags, scripts = manifest.tags(), list(_script_tools(folder, loaded))
+    said: dict[str, Any] = {key: manifest.text(key) for key in ("name", "version", "description", "instructions")}
+    said |= {"tags": manifest.words("tags"), "requires": manifest.requirements()}
+    scripts = list(_script_tools(folder, loaded))
     documents = list(_documents(folder, id, discovery, loaded))
     coded = plugins_in(*import_folder(folder))
 
@@ -67,22 +67,13 @@ def _assemble(folder: Path, id: str, manifest: Fields, discovery: Discovery, loa
         adopt(collector, alone)
     for tool in filter(None, map(found_tool, scripts)):
         collector.add_tool(tool)
-    collector.public += documents
-    _refuse_duplicates(collector.public)
-    options |= {key: text for key, text in said.items() if text} | {"tags": tags or options.get("tags")}
+    for document in documents:
+        document.add_to(collector)
+    options |= {key: value for key, value in said.items() if value}
     plugin, others = PluginDescriptor(**collector.finish(options)), [each for each in whole if each.plugin_id != id]
     if not plugin.capabilities and not others:
         loaded.warnings.append(Problem(str(manifest.path), "the plugin has no tool, skill or sub-agent."))
     return [plugin, *others] if plugin.capabilities or not others else others
-
-
-def _refuse_duplicates(capabilities: list[CapabilityDescriptor]) -> None:
-    seen: dict[str, CapabilityDescriptor] = {}
-    for each in capabilities:
-        if (first := seen.setdefault(each.capability_id, each)) is not each:
-            raise PluginError(
-                f"duplicate id {each.capability_id!r}: both ({first.source}) and ({each.source}) have it. Rename one."
-            )
 
 
 def _script_tools(folder: Path, loaded: Loaded) -> Iterator[Tool]:
@@ -104,37 +95,16 @@ def _script_tools(folder: Path, loaded: Loaded) -> Iterator[Tool]:
             loaded.warnings.append(Problem(str(script), message))
 
 
-def _documents(folder: Path, id: str, discovery: Discovery, loaded: Loaded) -> Iterator[CapabilityDescriptor]:
+def _documents(folder: Path, id: str, discovery: Discovery, loaded: Loaded) -> Iterator[MarkdownCapability]:
     strays = [each for home in ("skills", "subagents") for each in _inside(folder, home) if each.suffix == ".md"]
     for path in [*_named(folder, "agents", "commands"), *(each for each in strays if each.stem.lower() != "readme")]:
         message = "this is not read beside a plugin.yaml. Use skills/NAME/SKILL.md or subagents/NAME/AGENT.md."
         loaded.warnings.append(Problem(str(path), message))
-    for home, file, read in (("skills", "skill.md", read_skill), ("subagents", "agent.md", read_agent)):
+    reader = MarkdownReader(folder, id, discovery, loaded)
+    kinds: dict[str, FileKind] = {"skills": "skill", "subagents": "agent"}
+    for home, kind in kinds.items():
         for each in _inside(folder, home):
-            for path in _named(each, file):
-                yield _with_our_ids(read(path, id, discovery, loaded, root=folder), path)
-
-
-def _with_our_ids(capability: CapabilityDescriptor, path: Path) -> CapabilityDescriptor:
-    """Unlike a foreign file, one of ours borrows just what it lists, and all of that must be there."""
-    document = read_document(path)
-    listed = [key for key in ("tools", "allowed-tools", "allowedtools") if key in document.fields]
-    ids = tuple(dict.fromkeys(name for key in listed for name in tool_names(document.fields[key]) or ()))
-    model = document.text("model")
-    if model.lower() not in ("", "inherit"):
-        if capability.type is CapabilityType.SKILL:
-            raise PluginError(
-                f"{_place(path, 'model')} has a model, but a skill always runs on its caller's. "
-                "Remove it, or make this a sub-agent."
-            )
-        if capability.model is None:
-            raise PluginError(f"{_place(path, 'model')} has model: {model!r}. Give 'vendor:model' or 'inherit'.")
-    return replace(capability, allowed_tools=ids, source=_place(path, "tools", "allowed"))
-
-
-def _place(path: Path, *keys: str) -> str:
-    lines = enumerate(read_text(path).lower().split("\n"), 1)
-    return f"{path}:{next((number for number, line in lines if line.startswith(keys)), 1)}"
+            yield from (reader.read_ours(path, kind) for path in _named(each, f"{kind}.md"))
 
 
 def _inside(folder: Path, name: str) -> list[Path]:

@@ -1,10 +1,11 @@
-"""The Python files of a plugin folder."""
+"""Imports the Python files of a plugin folder, and adds what they declare to the folder's plugin."""
 
 import importlib
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from hashlib import sha256
 from importlib.abc import Loader, MetaPathFinder
@@ -16,15 +17,18 @@ from typing import Any
 
 from regnexe_core.errors import PluginError
 from regnexe_core.loading.modules import importing
+from regnexe_core.marketplace.references import label
 from regnexe_core.plugins.collector import Collector
 from regnexe_core.plugins.decorators import mark_of
-from regnexe_core.plugins.descriptors import CapabilityType, PluginDescriptor, code_of
+from regnexe_core.plugins.descriptors import CapabilityType, PluginCode, PluginDescriptor, all_capabilities, code_of
 from regnexe_core.plugins.members import found_tool
 
 _importing = threading.RLock()
 
 
 def python_files(folder: Path) -> list[Path]:
+    """Return the files in a folder that are imported: not tests, tooling, or names that start with `_` or a dot."""
+
     def is_source(name: str) -> bool:
         is_test = name.startswith("test_") or name.endswith("_test.py") or name in ("test.py", "tests.py")
         is_tooling = name in ("setup.py", "conftest.py", "noxfile.py")
@@ -34,7 +38,7 @@ def python_files(folder: Path) -> list[Path]:
 
 
 def import_folder(folder: Path) -> list[ModuleType]:
-    """Afresh, and as a package with a name of its own, so that two plugins may each have a `helpers.py`."""
+    """Import a folder's files afresh, as a package of its own, so that two plugins may each have a `helpers.py`."""
     if not (files := python_files(folder)):
         return []
     package = ModuleSpec(f"regnexe_folder_{sha256(bytes(folder)).hexdigest()[:12]}", None, is_package=True)
@@ -92,7 +96,7 @@ def _forget(packages: set[str]) -> None:
 
 
 def stands_alone(plugin: PluginDescriptor) -> bool:
-    """Whether this is a bare tool, skill or sub-agent, which a manifest takes under its own id."""
+    """Return whether this is a lone tool, skill or sub-agent, which becomes part of the folder's plugin."""
     code = code_of(plugin)
     if code.subject is not None:
         mark = mark_of(code.subject)
@@ -120,7 +124,7 @@ def adopt(collector: Collector, alone: PluginDescriptor) -> None:
 
 
 def merge(collector: Collector, plugins: list[PluginDescriptor]) -> dict[str, Any]:
-    """Take in the plugin, if any, that has the manifest's id. Returns what it says of itself."""
+    """Add the `@plugin` class that has the manifest's id, if there is one, and return its name, version and so on."""
     if not plugins:
         return {}
     plugin, *others = plugins
@@ -129,7 +133,11 @@ def merge(collector: Collector, plugins: list[PluginDescriptor]) -> dict[str, An
             f"duplicate id {plugin.plugin_id!r}: both ({plugin.source}) and ({others[0].source}) have it. Rename one."
         )
     code = code_of(plugin)
-    collector.code = replace(code, tools=dict(code.tools), models=dict(code.models), members=list(code.members))
+    collector.code = PluginCode(
+        **{name: copy(value) if isinstance(value, dict | list) else value for name, value in vars(code).items()}
+    )
+    for each in all_capabilities(plugin):
+        collector.claim(label(each), each.capability_id, *each.aliases)
     collector.public += plugin.capabilities
     collector.private.update(plugin.private_tools)
     return {

@@ -1,20 +1,18 @@
-"""What `plugin.yaml` and a script's `NAME.yaml` say."""
+"""Reads plugin.yaml, and the NAME.yaml that describes a script tool."""
 
-import json
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from regnexe_core.errors import PluginError, did_you_mean
-from regnexe_core.loading.folders.files import YamlSyntaxError, parse_yaml, read_text
+from regnexe_core.loading.folders.files import YamlSyntaxError, json_value, parse_yaml, read_text, yaml_nodes
 from regnexe_core.loading.folders.markdown import words
 from regnexe_core.loading.folders.native.scripts import script_handler
 from regnexe_core.plugins.option_checks import TOOL_OPTIONS
 from regnexe_core.plugins.tools import Tool
 
 DEFAULT_TIMEOUT_SECONDS = 60
-MANIFEST_KEYS = ("plugin_id", "id", "name", "version", "description", "tags", "instructions")
+MANIFEST_KEYS = ("plugin_id", "id", "name", "version", "description", "tags", "instructions", "requires")
 SCRIPT_KEYS = (*TOOL_OPTIONS, "parameters")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "list": "array", "dict": "object"}
@@ -45,60 +43,56 @@ class Fields:
                 self.unknown.append(f"{path}:{line} has an unknown key {written!r}.{hint}")
             elif self._lines.setdefault(name, line) != line:
                 raise PluginError(f"{path}:{line} repeats {name} from line {self._lines[name]}. Keep one.")
-            elif _plain(node) is not None:
+            elif json_value(node) is not None:
                 self._nodes[name] = node
 
     def place(self, key: str) -> str:
+        """Return `file:line` of a key."""
         return f"{self.path}:{self._lines.get(key, 1)}"
 
     def value(self, key: str) -> Any:
-        return _plain(self._nodes[key]) if key in self._nodes else None
+        """Return the value of a key with JSON's types, or `None`."""
+        return json_value(self._nodes[key]) if key in self._nodes else None
 
     def text(self, key: str) -> str:
-        """As it was typed: version 1.10 is not 1.1."""
+        """Return a value as it was typed, so that the version 1.10 does not become 1.1."""
         written = self._nodes[key].value if key in self._nodes else ""
         if not isinstance(written, str):
             raise PluginError(f"{self.place(key)} has a list or a mapping as {key}. Give text, in quotes.")
         return written.strip()
 
     def flag(self, key: str) -> bool:
+        """Return a value that is true or false. A missing one is false."""
         return _flag(self.text(key) or False, f"{self.place(key)} has {key}")
 
-    def tags(self) -> tuple[str, ...]:
-        written = self._nodes["tags"].value if "tags" in self._nodes else ""
-        items = [written] if isinstance(written, str) else [getattr(each, "value", None) for each in written]
+    def texts(self, key: str) -> list[str]:
+        """Return the items of a list as they were typed. A lone text is a list of one."""
+        written = self._nodes[key].value if key in self._nodes else []
+        items: list[Any] = [written] if isinstance(written, str) else [getattr(each, "value", None) for each in written]
         if not all(isinstance(each, str) for each in items):
-            raise PluginError(f"{self.place('tags')} has tags that are not words. Write tags: [one, two].")
-        return words(written if isinstance(written, str) else items)
+            raise PluginError(f"{self.place(key)} has {key} that are not text. Write {key}: [one, two].")
+        return items
+
+    def words(self, key: str) -> tuple[str, ...]:
+        """Return the items of a list, or of a text with commas."""
+        return words(self.text(key) if isinstance(self.value(key), str) else self.texts(key))
+
+    def requirements(self) -> list[str]:
+        """Return the entries of `requires`. YAML splits `[crm>=1,<2]` at the comma, so such parts are joined again."""
+        entries = re.split(r",(?!\s*[<>=!~])", ",".join(self.texts("requires")))
+        return [each.strip() for each in entries if each.strip()]
 
 
 def _compose(path: Path) -> Any:
-    """YAML's nodes, which unlike its values know their lines."""
-    import yaml
-
-    text = read_text(path).replace("\xa0", " ")  # Copied from a web page: after a colon it would hide the key.
+    """Return the YAML nodes of a file, or raise `PluginError` with advice on the common syntax errors."""
+    # Text that was copied from a web page has no-break spaces, and one after a colon would hide the key.
+    text = read_text(path).replace("\xa0", " ")
     try:
-        parse_yaml(text, path, as_text=True)  # For its limits.
+        parse_yaml(text, path)  # This checks the syntax and the limits.
     except YamlSyntaxError as error:
         advice = next((advice for sign, advice in _SYNTAX_ADVICE if re.search(sign, text, re.MULTILINE)), "")
         raise PluginError(f"{error}{advice}") from error
-    return yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-
-
-def _plain(node: Any) -> Any:
-    """As JSON would read it: to YAML a parameter named `on` is a bool, and a default of 2030-01-01 is no string."""
-    if node.id == "mapping":
-        merged = [_plain(value) for key, value in node.value if key.value == "<<" and value.id == "mapping"]
-        own = {str(key.value): _plain(value) for key, value in node.value if key.value != "<<"}
-        return merged[0] | own if merged else own
-    if node.id == "sequence":
-        return [_plain(each) for each in node.value]
-    if node.tag.endswith(":null"):
-        return None
-    if node.tag.endswith((":int", ":float", ":bool")):
-        with suppress(ValueError):
-            return json.loads(node.value.lower())
-    return node.value
+    return yaml_nodes(text)
 
 
 def _flag(value: Any, subject: str) -> bool:
@@ -108,6 +102,7 @@ def _flag(value: Any, subject: str) -> bool:
 
 
 def read_script_tool(path: Path, script: Path) -> Tool:
+    """Return the tool that the YAML file at `path` makes of a script. Raises `PluginError` for a mistake in it."""
     fields = Fields(path, SCRIPT_KEYS)
     if fields.unknown:  # A misspelt requires_approval must not leave a tool without its gate.
         raise PluginError("\n".join(fields.unknown))
@@ -122,7 +117,9 @@ def read_script_tool(path: Path, script: Path) -> Tool:
         description=fields.text("description"),
         parameters=schema,
         handler=script_handler(script, _defaults(schema)),
-        tags=fields.tags(),
+        tags=fields.words("tags"),
+        aliases=fields.words("aliases"),
+        examples=fields.texts("examples"),
         read_only=fields.flag("read_only"),
         idempotent=fields.flag("idempotent"),
         requires_approval=fields.flag("requires_approval"),
@@ -149,7 +146,7 @@ def _schema(written: Any, place: str) -> dict[str, Any]:
 
 
 def _is_schema(written: dict[str, Any]) -> bool:
-    """A short form may also have a parameter named `type` or `properties`."""
+    """Tell a JSON Schema from the short form, which may have a parameter named `type` or `properties`."""
     properties = written.get("properties")
     holds_schemas = isinstance(properties, dict) and all(isinstance(each, dict) for each in properties.values())
     return written.get("type") == "object" or (holds_schemas and "type" not in written)
@@ -166,7 +163,7 @@ def _named(item: Any, place: str) -> tuple[str, Any]:
 
 
 def _parameter(written: Any, subject: str) -> tuple[dict[str, Any], bool]:
-    """Its schema, and whether it is required."""
+    """Return the schema of a parameter in the short form, and whether it is required."""
     schema = dict(written) if isinstance(written, dict) else {"type": written or "string"}
     if not schema.keys() & {"type", "enum", "anyOf", "oneOf", "allOf"}:
         schema["type"] = "string"
@@ -182,7 +179,7 @@ def _parameter(written: Any, subject: str) -> tuple[dict[str, Any], bool]:
     if schema.get("type") in ("integer", "number") and isinstance(schema.get("default"), str):
         raise PluginError(f"{subject} with the default {schema['default']!r}. Give a number, without quotes.")
     optional = "default" in schema
-    if isinstance(schema.get("required"), list):  # Of an object's own properties.
+    if isinstance(schema.get("required"), list):  # This lists the required properties of an object.
         return schema, not optional
     return schema, _flag(schema.pop("required", not optional), f"{subject} with required")
 
