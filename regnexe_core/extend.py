@@ -9,6 +9,7 @@ from regnexe_core.concurrency.tasks import call_on_loop
 from regnexe_core.errors import OutcomeUnknown, UnreadableJournal
 from regnexe_core.hooks import CommandOptions, Loader, hookimpl
 from regnexe_core.journal.files import StoresFiles
+from regnexe_core.journal.index import ApprovalRow, Index, Indexing, IndexUpdate, UsageTotal
 from regnexe_core.journal.records import FileRef
 from regnexe_core.journal.store import Claim, SessionInfo, SessionKey, Store
 from regnexe_core.models.messages import Message, Reasoning, Reply, Text, ToolCall, ToolResult, ToolSpec, Usage
@@ -30,6 +31,7 @@ from regnexe_core.tokens import Tokens
 __all__ = [
     "MAX_FILES",
     "MAX_FILE_BYTES",
+    "ApprovalRow",
     "BackgroundLoop",
     "Broadcasting",
     "Claim",
@@ -41,6 +43,9 @@ __all__ = [
     "FileRef",
     "Gate",
     "GoalStep",
+    "Index",
+    "IndexUpdate",
+    "Indexing",
     "Loader",
     "Message",
     "Middleware",
@@ -67,6 +72,7 @@ __all__ = [
     "ToolStep",
     "UnreadableJournal",
     "Usage",
+    "UsageTotal",
     "UserMarketplace",
     "VendorSpec",
     "Worker",

@@ -88,6 +88,7 @@ class Store(Protocol):
         """Claim one step of a session, or the whole session. Return None if a living process holds a rival claim.
 
         A claim on the whole session is a rival of every other claim on it. A claim ends with its holder's process.
+        A claim on a step may also end when that process has been frozen for some time.
         """
 
     async def release(self, claim: Claim, *, expendable: bool = False) -> None:

@@ -8,28 +8,27 @@ import time
 from collections import Counter, OrderedDict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from typing import Self
 
 from regnexe_core.errors import RegnexeError, SessionError
+from regnexe_core.journal.index import Index, IndexUpdate
+from regnexe_core.journal.memory_index import MemoryIndex
 from regnexe_core.journal.store import Claim, SessionInfo, SessionKey
 
 KEPT_SESSIONS = 1000
 
 
-@dataclass
-class _Journal:
-    records: list[str] = field(default_factory=list)
-    updated_at: float = 0
-    active: bool = False
-
-
 class MemoryStore:
-    """Keeps the `keep` most recently used of the finished sessions whose ids were made up, and every other session."""
+    """Implements `Store`, `Indexing` and `StoresFiles` in memory.
+
+    Of the finished sessions whose ids were made up, it keeps the `keep` most recently used. It keeps all others.
+    """
 
     def __init__(self, keep: int = KEPT_SESSIONS) -> None:
         self._keep = keep
-        self._journals: dict[SessionKey, _Journal] = {}
+        self._journals: dict[SessionKey, list[str]] = {}
+        self._index = MemoryIndex()
+        self._snapshots: dict[SessionKey, tuple[int, str]] = {}
         self._expendable: OrderedDict[SessionKey, None] = OrderedDict()
         self._claims: dict[SessionKey, dict[str, Claim]] = {}
         self._waiters: dict[SessionKey, set[Future[None]]] = {}
@@ -41,18 +40,26 @@ class MemoryStore:
 
     @classmethod
     def from_url(cls, url: str) -> Self:
+        """Make a store from "memory" or "memory://?keep=N". Raises `RegnexeError` for anything else."""
         if not (match := re.fullmatch(r"memory(?::(?://)?)?(?:\?keep=([0-9]{1,18}))?", url, re.IGNORECASE)):
             raise RegnexeError(f"The store {url!r} is not understood. Write 'memory', or 'memory://?keep=5000'.")
         return cls(int(match[1] or KEPT_SESSIONS))
 
     async def read(self, key: SessionKey, start: int = 0) -> list[str]:
+        """Return the records from position `start` on."""
         with self._lock:
-            if key in self._expendable:
-                self._expendable.move_to_end(key)
-            return self._records(key)[start:]
+            return self._read(key, start)
 
-    def _records(self, key: SessionKey) -> list[str]:
-        return self._journals[key].records if key in self._journals else []
+    async def read_from_snapshot(self, key: SessionKey) -> tuple[str | None, list[str]]:
+        """Return the session's snapshot, if it has one, and the records after it."""
+        with self._lock:
+            position, snapshot = self._snapshots.get(key, (0, None))
+            return snapshot, self._read(key, position)
+
+    def _read(self, key: SessionKey, start: int) -> list[str]:
+        if key in self._expendable:
+            self._expendable.move_to_end(key)
+        return self._journals.get(key, [])[start:]
 
     async def append(
         self,
@@ -63,17 +70,20 @@ class MemoryStore:
         claim: Claim | None = None,
         durable: bool = True,
         active: bool = False,
+        index: IndexUpdate | None = None,
     ) -> bool:
+        """Add the records if the journal has exactly `position` records, and return whether it had."""
         with self._lock:
             if claim and not self._holds(claim):
                 raise SessionError(f"The lease on session {key.session_id!r} was lost.")
-            if len(self._records(key)) != position:
+            if len(self._journals.get(key, ())) != position:
                 return False
             if not records:
                 return True
-            journal = self._journals.get(key) or self._journals.setdefault(key, _Journal())
-            journal.records += records
-            journal.updated_at, journal.active = time.time(), active
+            self._journals.setdefault(key, []).extend(records)
+            self._index.note_append(key, position + len(records), time.time(), active, index)
+            if index and index.snapshot:
+                self._snapshots[key] = position, index.snapshot
             self._expendable.pop(key, None)
             for waiter in self._waiters.pop(key, ()):
                 if waiter.set_running_or_notify_cancel():
@@ -84,9 +94,10 @@ class MemoryStore:
         return self._claims.get(claim.key, {}).get(claim.step) == claim
 
     async def wait(self, key: SessionKey, length: int) -> None:
+        """Return when the journal has more than `length` records."""
         waiter: Future[None] = Future()
         with self._lock:
-            if len(self._records(key)) > length:
+            if len(self._journals.get(key, ())) > length:
                 return
             waiters = self._waiters.setdefault(key, set())
             waiters.add(waiter)
@@ -99,6 +110,7 @@ class MemoryStore:
                     self._waiters.pop(key, None)
 
     async def claim(self, key: SessionKey, step: str = "") -> Claim | None:
+        """Claim one step or the whole session, or return None if a rival claim is held."""
         with self._lock:
             held = self._claims.setdefault(key, {})
             if held and (not step or step in held or "" in held):
@@ -108,6 +120,7 @@ class MemoryStore:
             return held[step]
 
     async def release(self, claim: Claim, *, expendable: bool = False) -> None:
+        """End a claim. If that makes one expendable session too many, drop the least recently used."""
         with self._lock:
             if not self._holds(claim):
                 return
@@ -123,20 +136,22 @@ class MemoryStore:
     async def sessions(
         self, app_id: str | None = None, user_id: str | None = None, *, limit: int | None = None, active: bool = False
     ) -> list[SessionInfo]:
-        with self._lock:
-            found = [
-                SessionInfo(*key, journal.updated_at, journal.active)
-                for key, journal in self._journals.items()
-                if app_id in (None, key.app_id) and user_id in (None, key.user_id) and (journal.active or not active)
-            ]
-        return sorted(found, key=lambda each: -each.updated_at)[:limit]
+        """Return at most `limit` sessions, the most recently written first."""
+        return self._index.sessions(app_id, user_id, limit, active)
+
+    def session_index(self) -> Index:
+        """Return the store's index."""
+        return self._index
 
     async def delete(self, key: SessionKey) -> bool:
+        """Remove a session and the files that only it uses, and return whether there was one."""
         with self._lock:
             return self._drop(key)
 
     def _drop(self, key: SessionKey) -> bool:
         self._expendable.pop(key, None)
+        self._snapshots.pop(key, None)
+        self._index.remove(key)
         for digest in self._digests.pop(key, ()):
             self._sessions_using[digest] -= 1
             if not self._sessions_using[digest]:
@@ -144,6 +159,7 @@ class MemoryStore:
         return self._journals.pop(key, None) is not None
 
     async def save_files(self, key: SessionKey, files: Mapping[str, bytes]) -> None:
+        """Keep these bytes, given by their digest, for a session."""
         with self._lock:
             digests = self._digests.setdefault(key, set())
             for digest in files.keys() - digests:
@@ -152,8 +168,9 @@ class MemoryStore:
                 digests.add(digest)
 
     async def load_file(self, key: SessionKey, digest: str) -> bytes | None:
+        """Return the bytes of a file that was saved for this session, or None."""
         with self._lock:
             return self._files[digest] if digest in self._digests.get(key, ()) else None
 
     async def aclose(self) -> None:
-        pass
+        """Do nothing, since there is no connection. The sessions stay."""

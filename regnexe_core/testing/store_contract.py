@@ -5,18 +5,21 @@ import hashlib
 import os
 import time
 from collections.abc import Awaitable, Callable
+from datetime import date
 from typing import Any, NoReturn
 
 from regnexe_core.errors import SessionError
 from regnexe_core.journal.files import StoresFiles
+from regnexe_core.journal.index import ApprovalRow, Indexing, IndexUpdate, is_indexing
 from regnexe_core.journal.store import Claim, SessionKey, Store
+from regnexe_core.models.messages import Usage
 
 _PATIENCE_SECONDS = 60
 _ODD_TEXTS = ("", "a", "A", "a ", "a\0", "a\0b", "\ud83d", "\ud83d\ude00", "😀", "é", "e\u0301", "%", "'", "1", "01")
 
 
 def _test(body: Callable[[Any, Store, SessionKey], Awaitable[None]]) -> Callable[[Any, Store], None]:
-    """Gives the test a loop, and an app of its own, so that the store need not be empty."""
+    """Give a test an event loop, and an app of its own so that the store need not be empty."""
 
     async def run(self: Any, store: Store) -> None:
         try:
@@ -43,7 +46,7 @@ async def _until_free(store: Store, key: SessionKey) -> None:
 
 
 async def _count_to(total: int, store: Store, key: SessionKey) -> int:
-    """Races others to append each number in turn, and returns how often it won."""
+    """Race others to append each number in turn, and return how often this caller won."""
     won = 0
     while (length := len(await store.read(key))) < total:
         won += await store.append(key, length, [str(length)], durable=False)
@@ -56,8 +59,19 @@ def _skip(reason: str) -> NoReturn:
     pytest.skip(reason)
 
 
+def _indexing(store: Store) -> Indexing:
+    return store if is_indexing(store) else _skip("The store has no index.")
+
+
+def _row(id: str, at: float, topic: str = "t", *, decided: bool = False, outlives: bool = False) -> ApprovalRow:
+    return ApprovalRow(id, decided, at, topic, outlives, f"{id}@{at}")
+
+
 class StoreContract:
-    """Subclass this as `Test...`, with a pytest fixture named `store`."""
+    """The tests that every store must pass. Subclass this as `Test...`, with a pytest fixture named `store`.
+
+    The tests of `StoresFiles` and `Indexing` are skipped for a store that does not implement them.
+    """
 
     @_test
     async def test_records_are_read_in_order_from_any_position(self, store: Store, key: SessionKey) -> None:
@@ -226,3 +240,90 @@ class StoreContract:
             assert [await store.load_file(each, digest) for each in (key, other, stranger)] == [None, data, None]
         assert not await store.delete(other)
         assert [await store.load_file(other, digest) for digest in files] == [None, None]
+
+    @_test
+    async def test_index_is_written_with_the_records_or_not_at_all(self, store: Store, key: SessionKey) -> None:
+        indexing, app, (monday, tuesday) = _indexing(store), key.app_id, (date(2026, 1, 5), date(2026, 1, 6))
+        index, title = indexing.session_index(), "".join(_ODD_TEXTS)
+        first = IndexUpdate(title, "running", True, 2, [_row("a", 1), _row("b", 2)], {monday: Usage(3, 2, 1, 0.5)})
+        assert await indexing.append(key, 0, ["a"], active=True, index=first)
+        assert not await indexing.append(key, 0, ["lost"], index=IndexUpdate("lost", "error", True))
+        usage = {monday: Usage(3, 2, 1, 0.25), tuesday: Usage(1, 1)}
+        second = IndexUpdate(doubts=-1, approvals=[_row("a", 3, decided=True)], usage=usage)
+        assert await indexing.append(key, 1, ["b"], active=True, index=second)
+        [info] = await store.sessions(app)
+        assert (info.title, info.status, info.waiting) == (title, "running", 1)
+        assert (info.usage, info.usage.cost) == (Usage(7, 5, 2), None)
+        totals = {each.day: (each.user_id, each.usage, each.usage.cost) for each in await index.usage(app, None, None)}
+        assert totals == {monday: ("ann", Usage(6, 4, 2), 0.75), tuesday: ("ann", Usage(1, 1), None)}
+        assert [each.day for each in await index.usage(app, "ann", tuesday)] == [tuesday]
+        assert (await index.in_doubt(app), await index.stale(app, None)) == ([key], [])
+        assert await indexing.append(key, 2, ["c"], index=IndexUpdate())
+        assert await index.at_rest(app, time.time() + 600) == []
+        assert await indexing.append(key, 3, ["d"], index=IndexUpdate(status="cancelled", resets=True))
+        assert (await index.approvals(app, decided=False), await index.in_doubt(app)) == ([], [])
+        assert [await index.at_rest(app, time.time() + seconds) for seconds in (-600, 600)] == [[], [key]]
+
+    @_test
+    async def test_approvals_are_filtered_limited_and_latest_first(self, store: Store, key: SessionKey) -> None:
+        indexing, app = _indexing(store), key.app_id
+        index = indexing.session_index()
+        for user, rows in [("ann", [("a", 1, "x"), ("c", 3, "y")]), ("bob", [("b", 2, "x"), ("d", 4, "z")])]:
+            update = IndexUpdate(approvals=[*(_row(*each, decided=True) for each in rows), _row("w", 5, user)])
+            assert await indexing.append(key._replace(user_id=user), 0, ["a"], index=update)
+
+        async def ids(**filters: Any) -> str:
+            return "".join(entry[0] for entry in await index.approvals(app, decided=True, **filters))
+
+        assert [await ids(), await ids(limit=2), await ids(since=2), await ids(user_id="ann")] == [
+            "dcba",
+            "dc",
+            "dcb",
+            "ca",
+        ]
+        assert [await ids(topics=["x", "y"], limit=2), await ids(topics=["x"], user_id="ann")] == ["cb", "a"]
+        assert await ids(topics=[]) == ""
+        assert [sorted(await index.topics(app, decided=each)) for each in (True, False)] == [[*"xyz"], ["ann", "bob"]]
+        assert {"ann", "bob"} <= {*await index.topics(None, decided=False)}
+
+    @_test
+    async def test_only_marked_decisions_outlive_their_session(self, store: Store, key: SessionKey) -> None:
+        indexing, app = _indexing(store), key.app_id
+        index, kept = indexing.session_index(), _row("kept", 1, decided=True, outlives=True)
+        rows = [kept, _row("plain", 2, decided=True), _row("waiting", 3)]
+        update = IndexUpdate(approvals=rows, usage={date(2026, 1, 5): Usage(1, 1)})
+        for _restored in range(2):
+            assert await indexing.append(key, 0, ["a"], index=update)
+            assert await index.prune_decisions(app, 9) == 0
+            assert await store.delete(key)
+            assert [await index.approvals(app, decided=each) for each in (True, False)] == [[kept.entry], []]
+        assert await index.usage(app, None, None) == []
+        assert await indexing.append(key, 0, ["an older export"], index=IndexUpdate(approvals=[_row("kept", 0)]))
+        assert [await index.prune_decisions(app, before) for before in (1, 9, 9)] == [0, 1, 0]
+
+    @_test
+    async def test_plain_append_makes_a_session_stale_until_it_is_rebuilt(self, store: Store, key: SessionKey) -> None:
+        indexing, app = _indexing(store), key.app_id
+        index, usage = indexing.session_index(), {date(2026, 1, 5): Usage(1, 1)}
+        update = IndexUpdate("Old", "running", approvals=[_row("a", 1), _row("b", 2, decided=True)], usage=usage)
+        assert await indexing.append(key, 0, ["a"], index=update)
+        assert await store.append(key, 1, ["b"])
+        assert await indexing.append(key, 2, ["c"], index=IndexUpdate(status="error"))
+        assert (await index.stale(app, "ann"), await index.stale(app, "bob")) == ([key], [])
+        assert (await store.sessions(app))[0].status is None
+        rebuilt = IndexUpdate("New", "completed", usage=usage)
+        assert [await index.rebuild(key, length, rebuilt) for length in (2, 3, None)] == [False, True, True]
+        [info] = await store.sessions(app)
+        assert (info.title, info.status, info.waiting, info.usage) == ("New", "completed", 0, Usage(1, 1))
+        assert (await index.stale(app, None), await index.approvals(app, decided=True)) == ([], ["b@2"])
+
+    @_test
+    async def test_reading_starts_at_the_latest_snapshot(self, store: Store, key: SessionKey) -> None:
+        indexing = _indexing(store)
+        assert await indexing.read_from_snapshot(key) == (None, [])
+        for position, snapshot in enumerate([None, "first", "second", None]):
+            assert await indexing.append(key, position, [str(position)], index=IndexUpdate(snapshot=snapshot))
+        assert await indexing.read_from_snapshot(key) == ("second", ["2", "3"])
+        assert await store.delete(key)
+        assert await store.append(key, 0, ["new"])
+        assert await indexing.read_from_snapshot(key) == (None, ["new"])

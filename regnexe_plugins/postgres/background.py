@@ -2,13 +2,13 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 from regnexe_core.extend import BackgroundLoop, on_fork
 from regnexe_plugins.postgres.address import Address
-from regnexe_plugins.postgres.database import Database
+from regnexe_plugins.postgres.database import Database, Rows
 
 T = TypeVar("T")
 _IDLE_SECONDS = 60
@@ -71,6 +71,10 @@ class Background:
         future = loop.submit(work(database))
         future.add_done_callback(lambda _: self.drop(use))
         return future
+
+    async def query(self, statement: str, values: Sequence[object], again: Sequence[object] | None = None) -> Rows:
+        """Do `Database.query` from any loop."""
+        return await asyncio.wrap_future(self.submit(lambda database: database.query(statement, values, again)))
 
     async def aclose(self) -> None:
         """Close the connections now or, if they are in use, after the last use."""

@@ -14,14 +14,21 @@ from psycopg_pool import AsyncConnectionPool
 
 from regnexe_core import StoreError
 from regnexe_plugins.postgres.address import Address
+from regnexe_plugins.postgres.functions import CHANNEL
 from regnexe_plugins.postgres.notices import Notices
-from regnexe_plugins.postgres.schema import CHANNEL, FORMAT, ensure_schema
+from regnexe_plugins.postgres.schema import FORMAT, ensure_schema
 
 POOL_SIZE = 8
 PATIENCE_SECONDS = 30.0
 _HEARTBEAT_SECONDS = 2
 _RETRYABLE_STATES = ("08", "40", "53300", "57P")  # A broken connection, a deadlock, too many clients, a shutdown.
 _RELEASE = "DELETE FROM regnexe.claims WHERE token = ANY (%s) RETURNING token"
+# Rows that a takeover has locked are skipped, so that the lifeline never waits.
+_RENEW = """
+UPDATE regnexe.claims SET renewed_at = now() WHERE token IN (
+    SELECT token FROM regnexe.claims WHERE holder = %s AND step <> '' AND renewed_at < now() - interval '1 second'
+    FOR UPDATE SKIP LOCKED
+)"""
 
 # The keepalives let the server notice a lost machine, and so free its claims.
 _SETTINGS = """
@@ -37,7 +44,8 @@ Rows = list[tuple[Any, ...]]
 class Database:
     """A pool of connections for statements, and one more connection, the lifeline.
 
-    The lifeline listens for notifications, and holds the advisory lock that shows this process to be alive.
+    The lifeline listens for notifications, holds the advisory lock that shows this process to be alive, and renews
+    its claims on steps to show that it is not frozen.
     """
 
     def __init__(self, address: Address) -> None:
@@ -129,9 +137,10 @@ class Database:
 
     async def _listen(self, lifeline: AsyncConnection) -> None:
         while True:
-            tokens = list(self._unreleased)
-            await (lifeline.execute(_RELEASE, [tokens]) if tokens else lifeline.execute("SELECT"))
-            self._unreleased.difference_update(tokens)
+            if tokens := list(self._unreleased):
+                await lifeline.execute(_RELEASE, [tokens])
+                self._unreleased.difference_update(tokens)
+            await lifeline.execute(_RENEW, [self.holder])
             async for notice in lifeline.notifies(timeout=_HEARTBEAT_SECONDS):
                 with suppress(ValueError):  # Anyone may send anything on the channel.
                     self.notices.deliver(notice.payload)

@@ -1,16 +1,19 @@
-"""The tables, and the two functions that make an append and a claim one round trip each."""
+"""The tables, as the statements that lead from each version of the schema to the next. Never change a released one."""
+
+import hashlib
 
 from psycopg import AsyncConnection
 
-FORMAT = 1
-CHANNEL = "regnexe"
-_CREATION_LOCK = 0x52474E58
+from regnexe_core.extend import SessionKey
+from regnexe_plugins.postgres.functions import FUNCTIONS
+
+_MIGRATION_LOCK = 0x52474E58
 
 # The parts of a key are bytes, since text holds neither NUL nor half a surrogate pair. They may be too long for an
 # index, so rows are found by digests.
-_TABLES = f"""
+_VERSION_1 = """
 CREATE TABLE regnexe.format (version integer NOT NULL);
-INSERT INTO regnexe.format VALUES ({FORMAT});
+INSERT INTO regnexe.format VALUES (1);
 
 CREATE TABLE regnexe.sessions (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -43,87 +46,128 @@ CREATE TABLE regnexe.claims (
 CREATE INDEX ON regnexe.claims (digest);
 """
 
-# NULL means that the claim was lost. `_again` says that an earlier attempt may have been committed.
-_APPEND = f"""
-CREATE FUNCTION regnexe.append(
-    _digest text, _app bytea, _user bytea, _session bytea,
-    _position bigint, _records text[], _token text, _active boolean, _again boolean
-) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    _id bigint;
-    _length bigint := _position + cardinality(_records);
+_VERSION_2 = """
+DROP FUNCTION IF EXISTS regnexe.append, regnexe.claim;
+
+ALTER TABLE regnexe.claims ADD renewed_at timestamptz NOT NULL DEFAULT now();
+
+-- Recovery from a crash empties an unlogged table, and the next connection then notes the time. PostgreSQL's own start
+-- time does not change when it recovers from a killed backend.
+CREATE UNLOGGED TABLE regnexe.uptime (single boolean PRIMARY KEY DEFAULT true, since timestamptz NOT NULL);
+INSERT INTO regnexe.uptime VALUES (true, '-infinity');
+
+-- Sessions from version 1 are stale, so they are indexed when they are first listed.
+ALTER TABLE regnexe.sessions
+    ADD stale boolean NOT NULL DEFAULT true,
+    ADD title bytea NOT NULL DEFAULT '',
+    ADD status text,
+    ADD doubts integer NOT NULL DEFAULT 0;
+CREATE INDEX ON regnexe.sessions (sha256(app_id), updated_at);
+CREATE INDEX ON regnexe.sessions (sha256(app_id), sha256(user_id)) WHERE stale;
+CREATE INDEX ON regnexe.sessions (sha256(app_id)) WHERE active AND doubts > 0;
+
+CREATE TABLE regnexe.approvals (
+    digest text COLLATE "C",
+    app_id bytea NOT NULL,
+    user_id bytea NOT NULL,
+    id text COLLATE "C",
+    decided boolean,
+    at float8,
+    topic text NOT NULL,
+    outlives_session boolean NOT NULL,
+    entry text NOT NULL,
+    orphaned boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (digest, decided, id, at)
+);
+CREATE INDEX ON regnexe.approvals (decided, sha256(app_id), at);
+CREATE INDEX ON regnexe.approvals (decided, sha256(app_id), sha256(user_id), at);
+CREATE INDEX ON regnexe.approvals (decided, sha256(app_id), hashtextextended(topic, 0), at);
+
+CREATE TABLE regnexe.usage (
+    session bigint REFERENCES regnexe.sessions ON DELETE CASCADE,
+    app_id bytea NOT NULL,
+    user_id bytea NOT NULL,
+    day date,
+    input_tokens bigint NOT NULL,
+    output_tokens bigint NOT NULL,
+    cached_tokens bigint NOT NULL,
+    cost float8,
+    PRIMARY KEY (session, day)
+);
+CREATE INDEX ON regnexe.usage (sha256(app_id), day);
+CREATE INDEX ON regnexe.usage (sha256(app_id), sha256(user_id), day);
+
+CREATE TABLE regnexe.snapshots (
+    session bigint PRIMARY KEY REFERENCES regnexe.sessions ON DELETE CASCADE,
+    position integer NOT NULL,
+    snapshot text NOT NULL
+);
+
+CREATE TABLE regnexe.files (hash text COLLATE "C" PRIMARY KEY, data bytea NOT NULL);
+-- A file is saved before the record that names it, so its session may have no row yet.
+CREATE TABLE regnexe.session_files (
+    digest text COLLATE "C",
+    app_id bytea NOT NULL,
+    user_id bytea NOT NULL,
+    session_id bytea NOT NULL,
+    hash text COLLATE "C" REFERENCES regnexe.files,
+    saved_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (digest, hash)
+);
+CREATE INDEX ON regnexe.session_files (hash);
+
+-- We never change a record. If someone else does, to damage or to mend it, the caches must not hide that.
+CREATE FUNCTION regnexe.forget_caches() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pg_advisory_xact_lock(hashtextextended(_digest, 0));
-    IF _again AND _length > _position AND _records = ARRAY(
-        SELECT record FROM regnexe.sessions JOIN regnexe.records ON session = id
-        WHERE digest = _digest AND position >= _position AND position < _length ORDER BY position
-    ) THEN
-        RETURN true;
-    ELSIF _token IS NOT NULL AND NOT EXISTS (SELECT FROM regnexe.claims WHERE token = _token) THEN
-        RETURN NULL;
-    ELSIF _length = _position THEN
-        RETURN _position = coalesce((SELECT length FROM regnexe.sessions WHERE digest = _digest), 0);
-    ELSIF _position = 0 THEN
-        INSERT INTO regnexe.sessions VALUES (DEFAULT, _digest, _app, _user, _session, _length, now(), _active)
-        ON CONFLICT DO NOTHING RETURNING id INTO _id;
-    ELSE
-        UPDATE regnexe.sessions SET length = _length, updated_at = now(), active = _active
-        WHERE digest = _digest AND length = _position RETURNING id INTO _id;
-    END IF;
-    IF _id IS NULL THEN
-        RETURN false;
-    END IF;
-    INSERT INTO regnexe.records
-    SELECT _id, _position + number - 1, record FROM unnest(_records) WITH ORDINALITY AS given (record, number);
-    PERFORM pg_notify('{CHANNEL}', 'length ' || _digest || ' ' || _length);
-    RETURN true;
+    UPDATE regnexe.sessions SET stale = true WHERE id IN (SELECT session FROM changed);
+    DELETE FROM regnexe.snapshots WHERE session IN (SELECT session FROM changed);
+    RETURN NULL;
 END $$;
+CREATE TRIGGER record_update AFTER UPDATE ON regnexe.records
+    REFERENCING OLD TABLE AS changed EXECUTE FUNCTION regnexe.forget_caches();
+CREATE TRIGGER record_delete AFTER DELETE ON regnexe.records
+    REFERENCING OLD TABLE AS changed EXECUTE FUNCTION regnexe.forget_caches();
 """
 
-# It takes the same lock as an append, so no write of the former holder can follow a takeover.
-# A restart drops every holder's lock: those that live have 10 seconds to take it again.
-_CLAIM = """
-CREATE FUNCTION regnexe.claim(_digest text, _step bytea, _token text, _holder bigint)
-RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    _rival regnexe.claims;
-    _abandoned text[];
-    _started timestamptz := pg_postmaster_start_time();
-BEGIN
-    PERFORM pg_advisory_xact_lock(hashtextextended(_digest, 0));
-    FOR _rival IN SELECT * FROM regnexe.claims WHERE digest = _digest AND (_step = '' OR step IN (_step, '')) LOOP
-        IF _rival.token = _token THEN
-            RETURN true;
-        ELSIF _rival.holder = _holder OR (_rival.taken_at < _started AND now() < _started + interval '10 seconds') THEN
-            RETURN false;
-        ELSIF EXISTS (
-            SELECT FROM pg_locks
-            WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32) | objid::bigint = _rival.holder
-        ) THEN
-            RETURN false;
-        END IF;
-        _abandoned := _abandoned || _rival.token;
-    END LOOP;
-    DELETE FROM regnexe.claims WHERE token = ANY (_abandoned);
-    INSERT INTO regnexe.claims VALUES (_token, _digest, _step, _holder);
-    RETURN true;
-END $$;
-"""
+_MIGRATIONS = (_VERSION_1, _VERSION_2)
+FORMAT = len(_MIGRATIONS)
 
 
 async def ensure_schema(connection: AsyncConnection) -> int:
-    """Create what is missing, and return the format that the database has."""
+    """Create or migrate the schema in one transaction, and return the format that the database then has."""
     async with connection.transaction():
-        await connection.execute("SELECT pg_advisory_xact_lock(%s)", [_CREATION_LOCK])
+        await connection.execute("SELECT pg_advisory_xact_lock(%s)", [_MIGRATION_LOCK])
         # IF NOT EXISTS would demand the right to create, even of a role whose schema was made for it.
         if not await _value(connection, "SELECT count(*) FROM pg_namespace WHERE nspname = 'regnexe'"):
             await connection.execute("CREATE SCHEMA regnexe")
-        tables = "SELECT count(*) FROM pg_tables WHERE schemaname = 'regnexe' AND tablename = 'format'"
-        if not await _value(connection, tables):
-            await connection.execute(_TABLES + _APPEND + _CLAIM)
-        return await _value(connection, "SELECT coalesce(max(version), 0) FROM regnexe.format")
+        version = 0
+        if await _value(
+            connection, "SELECT count(*) FROM pg_tables WHERE (schemaname, tablename) = ('regnexe', 'format')"
+        ):
+            version = await _value(connection, "SELECT coalesce(max(version), 0) FROM regnexe.format")
+        if version < FORMAT:
+            await connection.execute("".join(_MIGRATIONS[version:]) + FUNCTIONS)
+            await connection.execute("UPDATE regnexe.format SET version = %s", [FORMAT])
+        elif version == FORMAT:
+            await connection.execute("INSERT INTO regnexe.uptime VALUES (true, now()) ON CONFLICT DO NOTHING")
+        return max(version, FORMAT)
 
 
 async def _value(connection: AsyncConnection, query: str) -> int:
     ((value,),) = await (await connection.execute(query)).fetchall()
     return int(value)
+
+
+def digest_of(key: SessionKey) -> str:
+    """Return the value of the `digest` columns for a session."""
+    return hashlib.sha256(b"\xff".join(map(to_bytes, key))).hexdigest()  # UTF-8 never has this byte.
+
+
+def to_bytes(text: str) -> bytes:
+    """Encode any text for a `bytea` column."""
+    return text.encode(errors="surrogatepass")
+
+
+def to_text(data: bytes) -> str:
+    """Undo `to_bytes`."""
+    return data.decode(errors="surrogatepass")

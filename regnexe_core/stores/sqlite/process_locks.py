@@ -11,6 +11,8 @@ import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from regnexe_core.concurrency.forks import on_fork
+
 if sys.platform == "win32":
     import msvcrt
 
@@ -33,6 +35,7 @@ else:
 
 
 def new_token() -> str:
+    """Return a random token for a claim."""
     return str(secrets.randbits(62))
 
 
@@ -44,17 +47,19 @@ class _File:
 
 
 class Holders:
-    """One for the whole process, because closing any descriptor of a file drops all of the process's locks on it."""
+    """The locks of this process. There is one instance, since closing any descriptor of a file drops all its locks."""
 
     def __init__(self) -> None:
-        self.forget()
+        self._reset()
+        on_fork(self, Holders._reset)
 
-    def forget(self) -> None:
+    def _reset(self) -> None:
         self._files: dict[Path, _File] = {}
         self._held: dict[str, _File] = {}
         self._guard = threading.RLock()
 
     def hold(self, database: Path, token: str) -> None:
+        """Show that this process holds a claim."""
         with self._guard:
             file = self._open(database)
             try:
@@ -66,6 +71,7 @@ class Holders:
                 self._close_if_unused(file)
 
     def drop(self, token: str) -> None:
+        """Undo `hold`, if it was done."""
         with self._guard:
             if file := self._held.pop(token, None):
                 file.tokens.remove(token)
@@ -73,6 +79,7 @@ class Holders:
                 self._close_if_unused(file)
 
     def is_alive(self, database: Path, token: str) -> bool:
+        """Return whether any process holds this claim."""
         with self._guard:
             if token in self._held:
                 return True
@@ -98,5 +105,3 @@ class Holders:
 
 
 HOLDERS = Holders()
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=HOLDERS.forget)

@@ -1,7 +1,6 @@
-"""The tables, as the statements that lead from each version of the schema to the next. Never change a released one.
+"""The tables, as the statements that lead from each version of the schema to the next. Never change a released one."""
 
-The parts of a session's key are blobs, because SQLite's text cannot hold half a surrogate pair or, reliably, a NUL.
-"""
+from regnexe_core.journal.store import SessionKey
 
 APPLICATION_ID = int.from_bytes(b"RGNX")
 
@@ -28,7 +27,56 @@ _VERSION_2 = (
         app_id BLOB, user_id BLOB, session_id BLOB, digest TEXT, saved_at REAL NOT NULL,
         PRIMARY KEY (app_id, user_id, session_id, digest)) WITHOUT ROWID""",
     "CREATE INDEX users_of_file ON session_files (digest)",
+    "ALTER TABLE claims ADD COLUMN renewed_at REAL NOT NULL DEFAULT 0",
+    # The index reflects a session if `indexed` equals `length`. Sessions from version 1 are indexed when first listed.
+    "ALTER TABLE sessions ADD COLUMN indexed INTEGER NOT NULL DEFAULT -1",
+    "ALTER TABLE sessions ADD COLUMN title BLOB NOT NULL DEFAULT x''",
+    "ALTER TABLE sessions ADD COLUMN status TEXT",
+    "ALTER TABLE sessions ADD COLUMN doubts INTEGER NOT NULL DEFAULT 0",
+    "CREATE INDEX latest_of_app ON sessions (app_id, updated_at)",
+    "CREATE INDEX stale ON sessions (app_id, user_id) WHERE indexed != length",
+    "CREATE INDEX in_doubt ON sessions (app_id) WHERE active AND doubts > 0",
+    """CREATE TABLE approvals (
+        app_id BLOB NOT NULL, user_id BLOB NOT NULL, session_id BLOB NOT NULL,
+        id TEXT NOT NULL, decided INTEGER NOT NULL, at REAL NOT NULL, topic TEXT NOT NULL,
+        outlives_session INTEGER NOT NULL, entry TEXT NOT NULL, orphaned INTEGER NOT NULL DEFAULT 0)""",
+    "CREATE UNIQUE INDEX approvals_of_session ON approvals (app_id, user_id, session_id, decided, id, at)",
+    "CREATE INDEX approvals_of_app ON approvals (decided, app_id, at)",
+    "CREATE INDEX approvals_of_user ON approvals (decided, app_id, user_id, at)",
+    "CREATE INDEX approvals_of_topic ON approvals (decided, app_id, topic, at)",
+    """CREATE TABLE usage (
+        session INTEGER, day TEXT, app_id BLOB NOT NULL, user_id BLOB NOT NULL,
+        input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL, cached_tokens INTEGER NOT NULL, cost REAL,
+        PRIMARY KEY (session, day)) WITHOUT ROWID""",
+    "CREATE INDEX usage_of_app ON usage (app_id, day)",
+    "CREATE INDEX usage_of_user ON usage (app_id, user_id, day)",
+    "CREATE TABLE snapshots (session INTEGER PRIMARY KEY, position INTEGER NOT NULL, snapshot TEXT NOT NULL)",
+    # We never change a record. If someone else does, to damage or to mend it, the caches must not hide that.
+    *(
+        f"""CREATE TRIGGER record_{change} AFTER {change} ON records BEGIN
+            UPDATE sessions SET indexed = -1 WHERE id = old.session;
+            DELETE FROM snapshots WHERE session = old.session;
+        END"""
+        for change in ("update", "delete")
+    ),
 )
 
 MIGRATIONS = (_VERSION_1, _VERSION_2)
 VERSION = len(MIGRATIONS)
+
+KEY = "app_id = ? AND user_id = ? AND session_id = ?"
+
+
+def blobs(*texts: str) -> tuple[bytes, ...]:
+    """Encode users' text for a column. SQLite's own text cannot hold half a surrogate pair or, reliably, a NUL."""
+    return tuple([text.encode(errors="surrogatepass") for text in texts])
+
+
+def text_of(blob: bytes) -> str:
+    """Undo `blobs` for one value."""
+    return blob.decode(errors="surrogatepass")
+
+
+def key_of(row: tuple[bytes, ...]) -> SessionKey:
+    """Return the key in the first three columns of a row."""
+    return SessionKey(*map(text_of, row[:3]))

@@ -1,17 +1,17 @@
 """The thread that does all of a store's work, so that no event loop waits for a lock or for the disk."""
 
+import asyncio
 import os
 import sqlite3
-import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from regnexe_core.concurrency.forks import on_fork
 from regnexe_core.errors import StoreError
 from regnexe_core.stores.sqlite.database import BUSY_SECONDS, connect, is_busy
 
@@ -21,7 +21,7 @@ IDLE_SECONDS = 5
 
 @dataclass(eq=False)
 class Job:
-    """The `work` of a write may be rolled back and done again. That of a watch is repeated until it returns true."""
+    """Work for the thread. A write may be rolled back and done again. A watch is repeated until it returns true."""
 
     kind: Literal["read", "write", "durable write", "watch", "close"]
     work: Callable[[sqlite3.Connection], Any] = lambda db: None
@@ -30,29 +30,46 @@ class Job:
     """The version of the database that a watch last looked at."""
 
     def start(self) -> bool:
+        """Make the job impossible to cancel. Return False if it has been cancelled already."""
         return self.future.running() or self.future.set_running_or_notify_cancel()
 
 
-class Worker:
+class DatabaseThread:
     """Commits the writes that have queued up as one transaction. When idle it keeps no thread and no open file."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._db: sqlite3.Connection | None = None
         self._connections = 0
-        self.reset()
-        with _registering:
-            _workers.add(self)
+        self._reset()
+        on_fork(self, DatabaseThread._reset, before=DatabaseThread._pause, in_parent=DatabaseThread._go_on)
 
-    def reset(self) -> None:
-        self.in_use = threading.Lock()
+    def _pause(self) -> None:
+        # A child that inherits an open database believes that it has the parent's locks, and can corrupt the file.
+        self._in_use.acquire()
+        self._disconnect()
+
+    def _go_on(self) -> None:
+        self._in_use.release()
+
+    def _reset(self) -> None:
+        self._in_use = threading.Lock()
         self._news = threading.Condition()
         self._queue: list[Job] = []
         self._watches: list[Job] = []
         self._next_poll = 0.0
         self._running = False
 
+    async def do(self, job: Job) -> Any:
+        """Return the result of a job's work. Raises `StoreError` if the database fails."""
+        return await asyncio.wrap_future(self.submit(job))
+
+    async def select(self, query: str, *values: object) -> list[Any]:
+        """Return the rows of a query."""
+        return list(await self.do(Job("read", lambda db: db.execute(query, values).fetchall())))
+
     def submit(self, job: Job) -> Future[Any]:
+        """Queue a job, and return its future."""
         with self._news:
             if not self._running and job.kind == "close":
                 job.future.set_result(None)
@@ -70,7 +87,7 @@ class Worker:
                 if not self._queue:
                     self._news.wait(POLL_SECONDS if self._watches else IDLE_SECONDS)
                 jobs, self._queue = self._queue, []
-            with self.in_use:
+            with self._in_use:
                 self._serve(jobs)
             with self._news:
                 if not (self._db or self._queue or self._watches):
@@ -88,7 +105,7 @@ class Worker:
             self._poll()
         closings = [job for job in jobs if job.kind == "close"]
         if closings or not (jobs or self._watches):
-            self.disconnect()
+            self._disconnect()
         for job in filter(Job.start, closings):
             job.future.set_result(None)
 
@@ -157,35 +174,7 @@ class Worker:
             self._connections += 1
         return self._db
 
-    def disconnect(self) -> None:
+    def _disconnect(self) -> None:
         db, self._db = self._db, None
         if db:
             db.close()
-
-
-_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
-_paused: list[Worker] = []
-_registering = threading.Lock()
-
-
-def _before_fork() -> None:
-    """A child that inherits an open database believes that it has the parent's locks, and can corrupt the file."""
-    _registering.acquire()
-    for worker in list(_workers):
-        worker.in_use.acquire()
-        _paused.append(worker)
-        worker.disconnect()
-
-
-def _after_fork(carry_on: Callable[[Worker], None]) -> None:
-    while _paused:
-        carry_on(_paused.pop())
-    _registering.release()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lambda: _after_fork(lambda worker: worker.in_use.release()),
-        after_in_child=lambda: _after_fork(Worker.reset),
-    )

@@ -42,7 +42,7 @@ def test_processes_that_start_together_create_one_schema(url):
         for starter in starters:
             starter.stdin.close()
     assert [starter.returncode for starter in starters] == [0] * 4
-    assert sql(url, "SELECT version, (SELECT count(*) FROM regnexe.sessions) FROM regnexe.format") == [(1, 4)]
+    assert sql(url, "SELECT version, (SELECT count(*) FROM regnexe.sessions) FROM regnexe.format") == [(2, 4)]
 
 
 async def test_role_needs_only_a_schema_of_its_own(url):
@@ -61,8 +61,8 @@ async def test_newer_format_is_refused(url):
     store = open_store(url)
     await store.read(new_key())
     await store.aclose()
-    sql(url, "UPDATE regnexe.format SET version = 2")
-    with pytest.raises(StoreError, match=r"format 2.*Upgrade Regnexe"):
+    sql(url, "UPDATE regnexe.format SET version = 99")
+    with pytest.raises(StoreError, match=r"format 99.*Upgrade Regnexe"):
         await store.append(new_key(), 0, ["a"])
     await store.aclose()
     assert sql(url, "SELECT count(*) FROM regnexe.sessions") == [(0,)]
