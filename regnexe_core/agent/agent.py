@@ -299,11 +299,12 @@ class RegnexeAgent:
         self, exported: str, *, app_id: str | None = None, user_id: str | None = None
     ) -> Session:
         """Do what `restore_session` does, on the caller's event loop."""
-        key, records, active = parse_export(exported)
+        parsed = parse_export(exported)
+        key = parsed.key
         if app_id not in (None, key.app_id) or user_id not in (None, key.user_id):
             raise SessionError("This session belongs to another user or app.")
         session = self.create_session(*key)
-        await restore(self._services.store, key, records, active)
+        await restore(self._services.store, parsed)
         return session
 
     def sessions(

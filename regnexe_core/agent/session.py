@@ -209,8 +209,7 @@ class Session:
 
     async def atitle(self) -> str:
         """Do what `title` does, on the caller's event loop."""
-        state = (await self._read_journal()).state
-        return state.title or (state.roots[0].goal.record.task[: operations.MAX_TITLE_CHARS] if state.roots else "")
+        return (await self._read_journal()).state.title
 
     def delete(self) -> bool:
         """Remove the session and its files, and return whether there was one. Raises `SessionError` if it is running.
@@ -251,7 +250,10 @@ class Session:
 
     async def afile(self, digest: str) -> File:
         """Do what `file` does, on the caller's event loop."""
-        if (reference := (await self._read_journal()).state.files.get(digest)) is None:
+        journal = await self._read_journal()
+        if digest not in journal.state.files:
+            await journal.load_earlier_goals()
+        if (reference := journal.state.files.get(digest)) is None:
             raise SessionError(f"Session {self.session_id!r} has no file {digest!r:.70}.")
         return await self._services.load_file(self._key, reference)
 
@@ -261,7 +263,7 @@ class Session:
 
     async def aevents(self) -> list[Event]:
         """Do what `events` does, on the caller's event loop."""
-        journal, events = self._journal(), list[Event]()
+        journal, events = Journal(self._services.store, self._key), list[Event]()
         journal.on_read = lambda record: events.extend(events_of(record, journal.state, self._key))
         await journal.refresh()
         return events
@@ -276,7 +278,7 @@ class Session:
 
     async def aposition(self) -> int:
         """Do what `position` does, on the caller's event loop."""
-        return position_of(len(await self._services.store.read(self._key)))
+        return position_of(await Journal.count_records(self._services.store, self._key))
 
     def serialize(self) -> str:
         """Return the session, with its files, as JSON text that `restore_session` opens in any process and store."""
@@ -284,10 +286,10 @@ class Session:
 
     async def aserialize(self) -> str:
         """Do what `serialize` does, on the caller's event loop."""
-        return export(self._key, await self._services.store.read(self._key))
+        return await export(self._services.store, self._key)
 
     def _journal(self) -> Journal:
-        return Journal(self._services.store, self._key)
+        return Journal.recent(self._services.store, self._key)
 
     async def _read_journal(self) -> Journal:
         journal = self._journal()

@@ -1,53 +1,103 @@
-"""A session as one JSON document, which opens in any process and store."""
+"""A session and its files as one JSON document, which opens in any process and store."""
 
+import base64
+import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-from regnexe_core.errors import SessionError
+from regnexe_core.errors import SessionError, UnreadableJournal
+from regnexe_core.journal.files import file_store, load_file
 from regnexe_core.journal.fold import fold
-from regnexe_core.journal.records import FORMAT, check_format, decode
+from regnexe_core.journal.index import is_indexing
+from regnexe_core.journal.index_updates import reindex
+from regnexe_core.journal.records import FORMAT, check_format, decode, files_of
 from regnexe_core.journal.state import SessionState
 from regnexe_core.journal.store import SessionKey, Store
+from regnexe_core.plugins.files import MAX_FILE_BYTES
 
 
-def export(key: SessionKey, records: Sequence[str]) -> str:
+class Export(NamedTuple):
+    """An exported session that has been checked."""
+
+    key: SessionKey
+    records: list[str]
+    files: dict[str, bytes]
+    active: bool
+
+
+async def export(store: Store, key: SessionKey) -> str:
+    """Return a session as JSON text, with one record on each line. A damaged session is exported as it is."""
+    records = await store.read(key)
     head = json.dumps({"format": FORMAT, **key._asdict()}).removesuffix("}")
-    return head + ', "records": [\n' + ",\n".join(records) + "\n]}"
+    files = {digest: base64.b64encode(await load_file(store, key, digest)).decode() for digest in _digests_in(records)}
+    tail = f', "files": {json.dumps(files, indent=0)}' if files else ""
+    return head + ', "records": [\n' + ",\n".join(records) + "\n]" + tail + "}"
 
 
-def parse_export(text: str | bytes) -> tuple[SessionKey, list[str], bool]:
-    """Every record is read and folded, so that nothing damaged ever enters a store. The flag is `active`."""
+def _digests_in(records: Sequence[str]) -> list[str]:
+    digests = []
+    for text in records:
+        if '"digest"' in text:
+            with suppress(UnreadableJournal):
+                digests += [file.digest for file in files_of(decode(text))]
+    return list(dict.fromkeys(digests))
+
+
+def parse_export(text: str | bytes) -> Export:
+    """Read an export and check all of it, so that nothing damaged enters a store. Raises `SessionError`."""
     try:
         data = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
         check_format(data["format"], "This export")
         key = SessionKey(*(data[name] for name in SessionKey._fields))
-        records = [_canonical(record) for record in data["records"]]
+        records = [json.dumps(record, separators=(",", ":")) for record in data["records"]]
         state = SessionState()
         for record in records:
             fold(state, decode(record))
+        files = {digest: _file_in(data, digest, file.name) for digest, file in state.files.items()}
     except (ValueError, LookupError, TypeError, AssertionError, RecursionError) as error:
         raise SessionError(f"This is not a whole exported session ({type(error).__name__}: {error}).") from error
-    return key, records, state.active
+    return Export(key, records, files, state.active)
 
 
-def _canonical(record: object) -> str:
-    return json.dumps(record, separators=(",", ":"))
+def _file_in(export: dict[str, dict[str, str]], digest: str, name: str) -> bytes:
+    if digest not in export.get("files", ()):
+        raise ValueError(f"the file {name!r} is missing")
+    data = base64.b64decode(export["files"][digest])
+    if len(data) > MAX_FILE_BYTES or hashlib.sha256(data).hexdigest() != digest:
+        raise ValueError(f"the file {name!r} is damaged")
+    return data
 
 
-async def restore(store: Store, key: SessionKey, records: Sequence[str], active: bool) -> None:
-    """Only ever adds to a journal. An older export must not undo a decision, nor another's replace a session."""
+async def restore(store: Store, exported: Export) -> None:
+    """Add to the store the records that it lacks. Raises `SessionError` if it has a different session of that key.
+
+    Nothing is ever removed, so an older export cannot undo a decision.
+    """
+    key, records, files, active = exported
     claim = await store.claim(key)
     if claim is None:
         raise SessionError(f"Session {key.session_id!r} is running here. Restore it when it has stopped.")
     try:
         present = await store.read(key)
-        if any(json.loads(ours) != json.loads(theirs) for ours, theirs in zip(present, records, strict=False)):
+        if not all(map(_is_same_record, present, records)):
             raise SessionError(
                 f"User {key.user_id!r} has a different session {key.session_id!r} here. Delete that one first."
             )
-        if (new := records[len(present) :]) and not await store.append(
-            key, len(present), new, claim=claim, active=active
-        ):
-            raise SessionError(f"Session {key.session_id!r} changed while it was restored. Try again.")
+        if files:
+            await file_store(store).save_files(key, files)
+        if new := records[len(present) :]:
+            if not await store.append(key, len(present), new, claim=claim, active=active):
+                raise SessionError(f"Session {key.session_id!r} changed while it was restored. Try again.")
+            if is_indexing(store):
+                await reindex(store, key)
     finally:
         await store.release(claim)
+
+
+def _is_same_record(stored: str, exported: str) -> bool:
+    """Return whether two records are equal as JSON, since a tool may have reformatted the export."""
+    with suppress(ValueError):
+        return stored == exported or json.loads(stored) == json.loads(exported)
+    return False

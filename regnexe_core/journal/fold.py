@@ -2,15 +2,20 @@
 
 from collections.abc import Sequence
 
+from regnexe_core.errors import UnreadableJournal
 from regnexe_core.journal import conversation as wording
 from regnexe_core.journal import records
 from regnexe_core.journal.conversation import READ_RESULT, Conversation
 from regnexe_core.journal.records import Record
 from regnexe_core.journal.state import Call, Goal, Round, Run, SessionState
+from regnexe_core.journal.store import SessionKey
 from regnexe_core.models.messages import ToolCall, ToolResult, Usage
 
 ESCALATION = "regnexe.escalate"
 """The id of the call that holds the question when the judge of the plan strategy turns to the user."""
+MAX_TITLE_CHARS = 200
+KEPT_TEXTS = 8
+"""How many recorded prompts and lists of tools a new goal can refer to. It records an older one again."""
 _FROM_OUTSIDE = (records.GoalSet, records.Decided, records.Steered, records.Renamed)
 
 
@@ -70,6 +75,20 @@ def fold(state: SessionState, record: Record) -> None:
             state.title = record.title
 
 
+def fold_or_refuse(state: SessionState, record: Record, key: SessionKey) -> None:
+    """Fold a record of this session. Raises `UnreadableJournal` if it does not fit."""
+    try:
+        fold(state, record)
+    except (LookupError, ValueError, AssertionError) as error:
+        where = f"Record {state.length} of session {key.session_id!r}"
+        raise UnreadableJournal(f"{where} does not follow from those before it: the journal is damaged.") from error
+
+
+def title_from(goal: records.GoalSet) -> str | None:
+    """Return the title that a goal gives its session. Only the first goal gives one."""
+    return goal.task[:MAX_TITLE_CHARS] if goal.run == "1" else None
+
+
 def active_after(state: SessionState, new: Sequence[Record]) -> bool:
     """Return whether the session will have work to do once these records are folded."""
     active = state.active
@@ -100,10 +119,13 @@ def _goal_set(state: SessionState, record: records.GoalSet) -> None:
     goal = Goal(record, record.at, settings=record.settings)
     run = state.runs[record.run] = Run(record.run, goal, state.conversation, strategy=record.strategy)
     state.roots.append(run)
+    state.title = title_from(record) or state.title
+    state.texts = dict(list(state.texts.items())[-KEPT_TEXTS:])
     for turn in record.earlier:
         run.conversation.add_turn(turn, state.length)
     run.conversation.set_task(record.task, state.length, record.files)
     if direct := record.direct:
+        state.direct_ids.add(direct.capability_id)
         request = ToolCall("", direct.capability_id, direct.arguments)
         run.direct = _add_call(state, run, request, direct.capability_id)
 

@@ -145,8 +145,8 @@ class Index(Protocol):
         """Return the active sessions whose number of doubts is above zero."""
 
 
-class Indexing(Protocol):
-    """What a store adds to `Store` so that lists and long sessions stay fast.
+class Indexing(Store, Protocol):
+    """A store that keeps an index and snapshots, so that lists and long sessions stay fast.
 
     Its `sessions` must fill in `title`, `status`, `waiting` and `usage`, and give a stale session the status None.
     Its `delete` must remove all that the index has of the session, except the rows that outlive it.

@@ -1,11 +1,16 @@
 """One session's journal, open for reading and writing."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Self
 
-from regnexe_core.errors import SessionError, UnreadableJournal
-from regnexe_core.journal.fold import active_after, fold
-from regnexe_core.journal.records import CallStarted, Decided, Record, decode, encode
+from regnexe_core.errors import SessionError, StoreError, UnreadableJournal
+from regnexe_core.journal import snapshots
+from regnexe_core.journal.fold import active_after, fold_or_refuse
+from regnexe_core.journal.index import Indexing, is_indexing
+from regnexe_core.journal.index_updates import reindex, update_for
+from regnexe_core.journal.records import CallStarted, Decided, GoalSet, Record, decode, encode
 from regnexe_core.journal.state import SessionState
 from regnexe_core.journal.store import Claim, SessionKey, Store
 
@@ -18,11 +23,27 @@ class Journal:
         self.state = SessionState()
         self.on_written: Callable[[Record], None] | None = None
         self.on_read: Callable[[Record], None] | None = None
+        self._indexing: Indexing | None = store if is_indexing(store) else None
+        self._may_skip: Callable[[int], bool] | None = None
+        self._skipped = 0
+        """How many of the first records a snapshot stands in for."""
         self._last = ""
         self._lock = asyncio.Lock()
 
+    @classmethod
+    def recent(cls, store: Store, key: SessionKey, may_skip: Callable[[int], bool] = lambda count: True) -> Self:
+        """Open a journal that starts from a snapshot, so that its cost does not grow with the session.
+
+        Its state has the whole conversation and the latest goal. It may lack the runs, calls, approvals and files of
+        earlier goals until `load_earlier_goals`. `may_skip` is asked with the number of records that would be skipped.
+        """
+        journal = cls(store, key)
+        journal._may_skip = may_skip
+        return journal
+
     @property
     def length(self) -> int:
+        """The number of records that the state reflects."""
         return self.state.length
 
     async def refresh(self) -> bool:
@@ -31,7 +52,7 @@ class Journal:
             return await self._catch_up()
 
     async def refresh_if_same(self) -> bool:
-        """As `refresh`, for a journal that was kept a long time. False if its session was deleted meanwhile."""
+        """Refresh a journal that was kept for a long time. Return False if its session was deleted meanwhile."""
         async with self._lock:
             if not self.length:
                 await self._catch_up()
@@ -39,8 +60,24 @@ class Journal:
             texts = await self.store.read(self.key, self.length - 1)
             if texts[:1] != [self._last]:
                 return False
-            self._fold_read(texts[1:])
+            await self._fold_read(texts[1:])
             return True
+
+    @classmethod
+    async def count_records(cls, store: Store, key: SessionKey) -> int:
+        """Return the length of a session's journal, without folding it."""
+        journal = cls.recent(store, key)
+        new = await journal._read_new()
+        return journal.length + len(new)
+
+    async def load_earlier_goals(self) -> None:
+        """Add to the state what a snapshot left out."""
+        async with self._lock:
+            if self._skipped:
+                earlier = Journal(self.store, self.key)
+                await earlier._fold_read((await self.store.read(self.key))[: self._skipped])
+                self.state.add_earlier_goals(earlier.state)
+                self._skipped = 0
 
     async def write(self, decide: Callable[[], Sequence[Record]], claim: Claim | None = None) -> bool:
         """Append the records that `decide` returns, and return whether there were any.
@@ -51,35 +88,61 @@ class Journal:
         async with self._lock:
             while records := decide():
                 texts = [encode(record) for record in records]
-                durable, active = any(map(_guards_an_effect, records)), active_after(self.state, records)
-                if await self.store.append(self.key, self.length, texts, claim=claim, durable=durable, active=active):
+                if await self._append(records, texts, claim):
                     for record in records:
-                        self._fold(record, self.on_written)
+                        fold_or_refuse(self.state, record, self.key)
+                        if self.on_written:
+                            self.on_written(record)
                     self._last = texts[-1]
                     return True
                 if not await self._catch_up():
                     raise SessionError(f"Session {self.key.session_id!r} was deleted while it was in use.")
             return False
 
+    def _append(self, records: Sequence[Record], texts: Sequence[str], claim: Claim | None) -> Awaitable[bool]:
+        key, state = self.key, self.state
+        durable, active = any(map(_guards_an_effect, records)), active_after(state, records)
+        if self._indexing is None:
+            return self.store.append(key, state.length, texts, claim=claim, durable=durable, active=active)
+        update = update_for(key, state, records)
+        if isinstance(records[0], GoalSet) and snapshots.is_due(state, self._skipped):
+            update.snapshot = snapshots.take(state)
+        return self._indexing.append(
+            key, state.length, texts, claim=claim, durable=durable, active=active, index=update
+        )
+
     async def _catch_up(self) -> bool:
-        texts = await self.store.read(self.key, self.length)
-        self._fold_read(texts)
+        if texts := await self._read_new():
+            await self._fold_read(texts)
         return bool(texts)
 
-    def _fold_read(self, texts: Sequence[str]) -> None:
-        for text in texts:
-            self._fold(decode(text), self.on_read)
-            self._last = text
+    async def _read_new(self) -> list[str]:
+        """Return the records that the state lacks. An empty state is first filled from a snapshot, if it may be."""
+        if self._indexing and self._may_skip and not self.length:
+            snapshot, texts = await self._indexing.read_from_snapshot(self.key)
+            if snapshot is None:
+                return texts
+            if (state := snapshots.restore(snapshot)) and self._may_skip(state.length):
+                vars(self.state).update(vars(state))  # Callers already hold our state object.
+                self._skipped = state.length
+                return texts
+        return await self.store.read(self.key, self.length)
 
-    def _fold(self, record: Record, then: Callable[[Record], None] | None) -> None:
+    async def _fold_read(self, texts: Sequence[str]) -> None:
         try:
-            fold(self.state, record)
-        except (LookupError, ValueError, AssertionError) as error:
-            where = f"Record {self.length} of session {self.key.session_id!r}"
-            raise UnreadableJournal(f"{where} does not follow from those before it: the journal is damaged.") from error
-        if then:
-            then(record)
+            for text in texts:
+                record = decode(text)
+                fold_or_refuse(self.state, record, self.key)
+                self._last = text
+                if self.on_read:
+                    self.on_read(record)
+        except UnreadableJournal:
+            if self._indexing:
+                with suppress(StoreError):  # From now on, lists show the session as unreadable.
+                    await reindex(self._indexing, self.key)
+            raise
 
 
 def _guards_an_effect(record: Record) -> bool:
+    """Return whether losing this record in a power cut could let a side effect happen twice, or lose a decision."""
     return isinstance(record, Decided) or (isinstance(record, CallStarted) and not record.repeatable)

@@ -51,6 +51,12 @@ class MemoryIndex:
             if session := self._sessions.pop(key, None):
                 self._outliving.update({row: key for row in session.decisions if row.outlives_session})
 
+    def add_outliving(self, key: SessionKey, decision: ApprovalRow) -> None:
+        """Add a decision of a session that was deleted, unless that session has been restored."""
+        with self._lock:
+            if key not in self._sessions or decision not in self._sessions[key].decisions:
+                self._outliving[decision] = key
+
     def sessions(self, app_id: str | None, user_id: str | None, limit: int | None, active: bool) -> list[SessionInfo]:
         """Return sessions as `Store.sessions` does."""
         with self._lock:

@@ -369,11 +369,12 @@ def _fields(value: Any) -> Json:
 
 
 # The output is ASCII, so that any text, even with a NUL or half a surrogate pair, fits any store.
-_ENCODER = json.JSONEncoder(default=_fields, separators=(",", ":"))
+to_json = json.JSONEncoder(default=_fields, separators=(",", ":")).encode
 
 
 def encode(record: Record) -> str:
-    return _ENCODER.encode({"v": FORMAT, "type": type(record).__name__, **vars(record)})
+    """Return the stored form of a record."""
+    return to_json({"v": FORMAT, "type": type(record).__name__, **vars(record)})
 
 
 def decode(text: str) -> Record:

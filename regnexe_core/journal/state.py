@@ -201,9 +201,11 @@ class SessionState:
     files: dict[str, FileRef] = field(default_factory=dict)
     """Every file of the session, by its digest."""
     texts: dict[str, str] = field(default_factory=dict)
-    """The system prompts and lists of tools that were recorded, by their hash."""
+    """The latest system prompts and lists of tools that were recorded, by their hash."""
+    direct_ids: set[str] = field(default_factory=set)
+    """The capabilities with which a person began a goal."""
     title: str = ""
-    """The title that the user gave, if any."""
+    """The title that the user gave, or else the start of the first goal."""
     length: int = 0
     """How many records were folded."""
     active: bool = False
@@ -213,3 +215,15 @@ class SessionState:
     def root(self) -> Run | None:
         """The run of the latest goal."""
         return self.roots[-1] if self.roots else None
+
+    def add_earlier_goals(self, earlier: "SessionState") -> None:
+        """Complete a state that began at a snapshot. `earlier` is the fold of the records before that snapshot."""
+        for root in earlier.roots:
+            root.status, root.conversation = root.status or "cancelled", self.conversation
+        self.roots[:0] = earlier.roots
+        self.runs |= earlier.runs
+        self.calls |= earlier.calls
+        self.approvals |= earlier.approvals
+        self.requests |= earlier.requests
+        self.decisions |= earlier.decisions
+        self.files = earlier.files | self.files

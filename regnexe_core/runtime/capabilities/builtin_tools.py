@@ -54,7 +54,10 @@ class BuiltinTools:
 
     @agent_tool("Read on in a result that was shortened.", read_only=True)
     async def read_result(self, id: str, offset: NonNegativeInt) -> Any:
-        call = self._context.journal.state.calls.get(id)
+        journal = self._context.journal
+        if id not in journal.state.calls:
+            await journal.load_earlier_goals()
+        call = journal.state.calls.get(id)
         if call is None or call.result is None or call.run.conversation is not self._run.conversation:
             raise ToolError(f"There is no result {id!r} in this conversation.")
         text = page(call.result.text, offset, call.run.goal.record.max_result_chars, id)
@@ -63,15 +66,11 @@ class BuiltinTools:
     @agent_tool("Read a file that comes with a skill.", read_only=True)
     async def read_skill_file(self, skill: str, path: str) -> str:
         context, run, id = self._context, self._run, skill.replace("__", ".")
-        started = [run.child.capability_id] if run.child else _started_by_a_person(context)
+        started = {run.child.capability_id} if run.child else context.journal.state.direct_ids
         found = context.marketplace.find(id) if id in started else lookup_for(context, run)(id)
         if found is None:
             raise ToolError(f"There is no skill {skill!r} here.")
         return await asyncio.to_thread(read_bundled, found, path)
-
-
-def _started_by_a_person(context: RunContext) -> list[str | None]:
-    return [root.direct.capability_id for root in context.journal.state.roots if root.direct]
 
 
 def builtin_tools_for(run: Run, offered_ids: Iterable[str]) -> dict[str, CapabilityDescriptor]:

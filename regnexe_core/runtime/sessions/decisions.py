@@ -74,6 +74,8 @@ async def _checked(services: AgentServices, journal: Journal, decision: Decision
     if not isinstance(decision, Decision):
         raise SessionError(f"resume() takes decisions, such as approval.approve(), and not {type(decision).__name__}.")
     record, key = decision._record, journal.key
+    if record.approval not in journal.state.requests:
+        await journal.load_earlier_goals()
     if (request := journal.state.requests.get(record.approval)) is None:
         raise SessionError(f"This session has no approval {record.approval}. List those that wait with pending().")
     if request.reason == "question":
@@ -147,7 +149,7 @@ async def approvals_for(
     """Return what this user may decide, oldest first. `include_own` adds what waits for others in their sessions."""
     for key in await listings.sessions_in_doubt(services.store, app_id):
         with suppress(SessionError):  # One damaged session must not hide the approvals of the others.
-            await pending(services, Journal(services.store, key))
+            await pending(services, Journal.recent(services.store, key))
     marketplace, roles = (
         services.marketplace_under(),
         frozenset() if user_id is None else await services.roles_of(user_id),

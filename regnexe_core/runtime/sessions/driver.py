@@ -41,7 +41,7 @@ class Driver:
 
     def __init__(self, services: AgentServices, key: SessionKey, listeners: Sequence[Listener] = ()) -> None:
         self._services, self._key = services, key
-        self._journal = Journal(services.store, key)
+        self._journal = Journal.recent(services.store, key)
         self._state = self._journal.state
         self._emitter = Emitter([*services.listeners, *listeners, *services.middleware().listeners])
         self._journal.on_written = self._emit_events_of if self._emitter.listeners else None
@@ -142,16 +142,16 @@ class Driver:
 
         def goal_set() -> list[Record]:
             check()
-            first = state.roots[0].goal.record if state.roots else None
+            last = state.root.goal.record if state.root else None
             record = GoalSet(
-                run=str(len(state.roots) + 1),
+                run=str(int(last.run) + 1) if last else "1",
                 task=task,
                 nonce=os.urandom(16).hex(),
-                named=first.named if first else new.named,
+                named=last.named if last else new.named,
                 output_schema=self._output.schema if self._output else None,
                 output_type=self._output.type_name if self._output else "",
                 max_result_chars=history.max_result_chars,
-                memory=first.memory if first else memory,
+                memory=last.memory if last else memory,
                 direct=direct,
                 earlier=turns,
                 files=files,

@@ -109,7 +109,7 @@ class Worker:
         """Kept between steps, so that each folds only what is new."""
         session = self._open.get(key)
         if session is None or not await session.journal.refresh_if_same():
-            journal, store = Journal(self._services.store, key), self._services.store
+            journal, store = Journal.recent(self._services.store, key), self._services.store
             await journal.refresh()
             session = _Open(journal, Emitter([Publisher(store, journal)] if isinstance(store, Broadcasting) else []))
         self._open[key] = session

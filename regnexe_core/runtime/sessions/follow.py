@@ -18,7 +18,8 @@ from regnexe_core.runtime.sessions.delta_relay import DeltaReconciler, unpacked
 async def follow(services: AgentServices, key: SessionKey, after: int) -> AsyncGenerator[Event, None]:
     """Yield the events that any process records, and between them the deltas that reach this one. It never ends."""
     reconciler = DeltaReconciler() if services.engine else None
-    loop, journal, wake = asyncio.get_running_loop(), Journal(services.store, key), asyncio.Event()
+    loop, wake = asyncio.get_running_loop(), asyncio.Event()
+    journal = Journal.recent(services.store, key, may_skip=lambda count: position_of(count) <= after)
     recorded: deque[Event] = deque()
     live: deque[tuple[int, Event]] = deque()
     """The events that are not recorded, each with the length that the journal had when it happened."""

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from regnexe_core.errors import RegnexeError, SessionError, UnreadableJournal
+from regnexe_core.journal.fold import MAX_TITLE_CHARS
 from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.listings import delete_session, sessions_at_rest
 from regnexe_core.journal.records import FileRef, Record, Renamed, RunFinished, RunResumed, Steered
@@ -16,8 +17,6 @@ from regnexe_core.runtime.middleware import GoalStep
 from regnexe_core.runtime.sessions.goals import screened
 from regnexe_core.runtime.sessions.lease import busy, lease, release
 from regnexe_core.runtime.steps.tool_call import request_about_outcome
-
-MAX_TITLE_CHARS = 200
 
 
 def check_free_for_goal(journal: Journal) -> None:
@@ -135,7 +134,7 @@ async def prune(services: AgentServices, app_id: str | None, before: float) -> i
         if (claim := await store.claim(key)) is None:
             continue
         try:
-            journal = Journal(store, key)
+            journal = Journal.recent(store, key)
             with suppress(UnreadableJournal):
                 await journal.refresh()
             # Someone may have gone on with the session since it was listed.

@@ -3,12 +3,10 @@
 import logging
 import threading
 import time
-from contextlib import suppress
 from functools import partial
 from sqlite3 import Connection
 
 from regnexe_core.concurrency.forks import on_fork
-from regnexe_core.errors import SessionError
 from regnexe_core.journal.store import Claim, SessionKey
 from regnexe_core.stores.sqlite.process_locks import HOLDERS, new_token
 from regnexe_core.stores.sqlite.schema import KEY, blobs
@@ -37,11 +35,11 @@ class Claims:
     async def take(self, key: SessionKey, step: str) -> Claim | None:
         """Return a new claim, or None if a rival claim is held."""
         claim = Claim(key, step, new_token())
-        job = Job("write", partial(self._take, claim))
         try:
-            taken = await self._thread.do(job)
+            taken = await self._thread.do("write", partial(self._take, claim))
         except BaseException:
-            job.future.add_done_callback(lambda _: HOLDERS.drop(claim.token))
+            # The thread may be taking it at this moment, so the release waits its turn.
+            self._thread.submit(Job("write", partial(_delete, claim), afterwards=partial(HOLDERS.drop, claim.token)))
             raise
         if taken and step:
             self._keep_renewed(claim)
@@ -53,16 +51,12 @@ class Claims:
         found = db.execute(query, (*blobs(*claim.key, claim.step), claim.token)).fetchone()
         return bool(found) and HOLDERS.is_alive(self._thread.path, claim.token)
 
-    async def release(self, claim: Claim) -> None:
-        """End a claim, even if the database cannot be written or the caller is cancelled."""
+    def release(self, claim: Claim) -> None:
+        """End a claim at once, even if the database cannot be written."""
         HOLDERS.drop(claim.token)  # This alone ends the claim. If its row stays, the next claim removes it.
         with self._lock:
             self._step_tokens.discard(claim.token)
-        values = (*blobs(*claim.key), claim.token)
-        job = Job("write", lambda db: db.execute(f"DELETE FROM claims WHERE {KEY} AND token = ?", values).rowcount)
-        job.start()
-        with suppress(SessionError):
-            await self._thread.do(job)
+        self._thread.submit(Job("write", partial(_delete, claim)))
 
     def _take(self, claim: Claim, db: Connection) -> bool:
         key, (step,), now = blobs(*claim.key), blobs(claim.step), time.time()
@@ -96,8 +90,11 @@ class Claims:
                 if not (tokens := set(self._step_tokens)):
                     self._renewing = False
                     return
-            with suppress(SessionError):
-                self._thread.submit(Job("write", partial(_renew, tokens))).result()
+            self._thread.submit(Job("write", partial(_renew, tokens)))
+
+
+def _delete(claim: Claim, db: Connection) -> None:
+    db.execute(f"DELETE FROM claims WHERE {KEY} AND token = ?", (*blobs(*claim.key), claim.token))
 
 
 def _renew(tokens: set[str], db: Connection) -> None:

@@ -10,7 +10,7 @@ from regnexe_core.journal.index import IndexUpdate, UsageTotal
 from regnexe_core.journal.store import SessionInfo, SessionKey
 from regnexe_core.models.messages import Usage
 from regnexe_core.stores.sqlite.schema import KEY, blobs, key_of, text_of
-from regnexe_core.stores.sqlite.thread import DatabaseThread, Job
+from regnexe_core.stores.sqlite.thread import DatabaseThread
 
 _SAME_KEY = "(app_id, user_id, session_id) = (sessions.app_id, sessions.user_id, sessions.session_id)"
 _WAITING = f"FROM approvals INDEXED BY approvals_of_session WHERE {_SAME_KEY} AND decided = 0"
@@ -94,7 +94,7 @@ class SQLiteIndex:
             apply_update(db, row[0], blobs(*key), update)
             return True
 
-        return bool(await self._thread.do(Job("write", work)))
+        return await self._thread.do("write", work)
 
     async def topics(self, app_id: str | None, *, decided: bool) -> list[str]:
         """Return the different topics among the decisions, or among the waiting approvals."""
@@ -137,9 +137,7 @@ class SQLiteIndex:
         """Remove the old decisions of deleted sessions, and return their number."""
         where, values = _owner(app_id, None)
         query = f"DELETE FROM approvals WHERE {where} AND decided = 1 AND orphaned AND at < ?"
-        return int(
-            await self._thread.do(Job("durable write", lambda db: db.execute(query, (*values, before)).rowcount))
-        )
+        return await self._thread.do("durable write", lambda db: db.execute(query, (*values, before)).rowcount)
 
     async def usage(self, app_id: str | None, user_id: str | None, since: date | None) -> list[UsageTotal]:
         """Return what each user used on each day."""

@@ -13,7 +13,7 @@ from regnexe_core.journal.store import Claim, SessionInfo, SessionKey
 from regnexe_core.stores.sqlite.claims import Claims
 from regnexe_core.stores.sqlite.index import SQLiteIndex, apply_update, remove_from_index
 from regnexe_core.stores.sqlite.schema import KEY, blobs
-from regnexe_core.stores.sqlite.thread import DatabaseThread, Job
+from regnexe_core.stores.sqlite.thread import DatabaseThread
 
 
 class SQLiteStore:
@@ -39,7 +39,7 @@ class SQLiteStore:
 
     async def read(self, key: SessionKey, start: int = 0) -> list[str]:
         """Return the records from position `start` on."""
-        return list(await self._thread.do(Job("read", lambda db: _read(db, key, start))))
+        return await self._thread.do("read", lambda db: _read(db, key, start))
 
     async def read_from_snapshot(self, key: SessionKey) -> tuple[str | None, list[str]]:
         """Return the session's snapshot, if it has one, and the records after it."""
@@ -51,8 +51,7 @@ class SQLiteStore:
                 position, snapshot = db.execute(query, blobs(*key)).fetchone() or (0, None)
                 return snapshot, _read(db, key, position)
 
-        snapshot, records = await self._thread.do(Job("read", work))
-        return snapshot, records
+        return await self._thread.do("read", work)
 
     async def append(
         self,
@@ -72,14 +71,14 @@ class SQLiteStore:
                 return None
             return _append(db, blobs(*key), position, records, active, index)
 
-        appended = await self._thread.do(Job("durable write" if durable else "write", work))
+        appended = await self._thread.do("durable write" if durable else "write", work, key)
         if appended is None:
             raise SessionError(f"The lease on session {key.session_id!r} was lost.")
-        return bool(appended)
+        return appended
 
     async def wait(self, key: SessionKey, length: int) -> None:
         """Return when the journal has more than `length` records."""
-        await self._thread.do(Job("watch", lambda db: _find(db, blobs(*key))[1] > length))
+        await self._thread.do("watch", lambda db: _find(db, blobs(*key))[1] > length, key)
 
     async def claim(self, key: SessionKey, step: str = "") -> Claim | None:
         """Claim one step or the whole session, or return None if a rival claim is held."""
@@ -87,7 +86,7 @@ class SQLiteStore:
 
     async def release(self, claim: Claim, *, expendable: bool = False) -> None:
         """End a claim."""
-        await self._claims.release(claim)
+        self._claims.release(claim)
 
     async def sessions(
         self, app_id: str | None = None, user_id: str | None = None, *, limit: int | None = None, active: bool = False
@@ -101,7 +100,7 @@ class SQLiteStore:
 
     async def delete(self, key: SessionKey) -> bool:
         """Remove a session and the files that only it uses, and return whether there was one."""
-        return bool(await self._thread.do(Job("durable write", lambda db: _delete(db, blobs(*key)))))
+        return await self._thread.do("durable write", lambda db: _delete(db, blobs(*key)))
 
     async def save_files(self, key: SessionKey, files: Mapping[str, bytes]) -> None:
         """Keep these bytes, given by their digest, for a session."""
@@ -111,7 +110,7 @@ class SQLiteStore:
             uses = [(*blobs(*key), digest, time.time()) for digest in files]
             db.executemany("INSERT OR REPLACE INTO session_files VALUES (?, ?, ?, ?, ?)", uses)
 
-        await self._thread.do(Job("write", work))
+        await self._thread.do("write", work)
 
     async def load_file(self, key: SessionKey, digest: str) -> bytes | None:
         """Return the bytes of a file that was saved for this session, or None."""
@@ -121,7 +120,7 @@ class SQLiteStore:
 
     async def aclose(self) -> None:
         """Close the file. The next operation opens it again."""
-        await self._thread.do(Job("close"))
+        await self._thread.aclose()
 
 
 def _read(db: Connection, key: SessionKey, start: int) -> list[str]:

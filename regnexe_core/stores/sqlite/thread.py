@@ -2,36 +2,44 @@
 
 import asyncio
 import os
+import queue
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from regnexe_core.concurrency.forks import on_fork
 from regnexe_core.errors import StoreError
 from regnexe_core.stores.sqlite.database import BUSY_SECONDS, connect, is_busy
 
+T = TypeVar("T")
 POLL_SECONDS = 0.05
 IDLE_SECONDS = 5
 
+Kind = Literal["read", "write", "durable write", "watch", "close"]
+Outcome = tuple[asyncio.Future[Any], Any, Exception | None]
 
-@dataclass(eq=False)
+
+@dataclass(eq=False, slots=True)
 class Job:
     """Work for the thread. A write may be rolled back and done again. A watch is repeated until it returns true."""
 
-    kind: Literal["read", "write", "durable write", "watch", "close"]
-    work: Callable[[sqlite3.Connection], Any] = lambda db: None
-    future: Future[Any] = field(default_factory=Future)
-    seen: object = None
-    """The version of the database that a watch last looked at."""
+    kind: Kind
+    work: Callable[[sqlite3.Connection], Any]
+    subject: Hashable = None
+    """What a write changes, or what a watch looks at."""
+    future: asyncio.Future[Any] | None = None
+    afterwards: Callable[[], object] | None = None
+    """For a write, this is called in the thread once it has been committed or has failed."""
 
-    def start(self) -> bool:
-        """Make the job impossible to cancel. Return False if it has been cancelled already."""
-        return self.future.running() or self.future.set_running_or_notify_cancel()
+    @property
+    def is_abandoned(self) -> bool:
+        """Its caller no longer waits for it."""
+        return self.future is not None and (self.future.cancelled() or self.future.get_loop().is_closed())
 
 
 class DatabaseThread:
@@ -40,7 +48,8 @@ class DatabaseThread:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._db: sqlite3.Connection | None = None
-        self._connections = 0
+        self._is_durable: bool | None = None
+        self._polled_version: int | None = None
         self._reset()
         on_fork(self, DatabaseThread._reset, before=DatabaseThread._pause, in_parent=DatabaseThread._go_on)
 
@@ -53,65 +62,78 @@ class DatabaseThread:
         self._in_use.release()
 
     def _reset(self) -> None:
-        self._in_use = threading.Lock()
-        self._news = threading.Condition()
-        self._queue: list[Job] = []
-        self._watches: list[Job] = []
-        self._next_poll = 0.0
+        self._in_use, self._starting = threading.Lock(), threading.Lock()
+        self._queue: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._running = False
+        self._outcomes: list[Outcome] = []
+        self._watches: list[Job] = []
+        self._changed: set[Hashable] = set()
+        """The subjects that were written or newly watched since the last poll."""
+        self._next_poll = 0.0
 
-    async def do(self, job: Job) -> Any:
-        """Return the result of a job's work. Raises `StoreError` if the database fails."""
-        return await asyncio.wrap_future(self.submit(job))
+    async def do(self, kind: Kind, work: Callable[[sqlite3.Connection], T], subject: Hashable = None) -> T:
+        """Return the result of `work`. Raises `StoreError` if the database fails."""
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self.submit(Job(kind, work, subject, future))
+        return await future
 
     async def select(self, query: str, *values: object) -> list[Any]:
         """Return the rows of a query."""
-        return list(await self.do(Job("read", lambda db: db.execute(query, values).fetchall())))
+        return await self.do("read", lambda db: db.execute(query, values).fetchall())
 
-    def submit(self, job: Job) -> Future[Any]:
-        """Queue a job, and return its future."""
-        with self._news:
-            if not self._running and job.kind == "close":
-                job.future.set_result(None)
-                return job.future
+    async def aclose(self) -> None:
+        """Close the file, after the jobs that are queued."""
+        if self._running:
+            await self.do("close", lambda db: None)
+
+    def submit(self, job: Job) -> None:
+        """Queue a job. Writes are done in the order in which they were queued."""
+        with self._starting:
             if not self._running:
                 threading.Thread(target=self._run, name="regnexe-sqlite", daemon=True).start()
                 self._running = True
-            self._queue.append(job)
-            self._news.notify()
-        return job.future
+            self._queue.put(job)
 
     def _run(self) -> None:
         while True:
-            with self._news:
-                if not self._queue:
-                    self._news.wait(POLL_SECONDS if self._watches else IDLE_SECONDS)
-                jobs, self._queue = self._queue, []
+            jobs = []
+            with suppress(queue.Empty):
+                jobs.append(self._queue.get(timeout=POLL_SECONDS if self._watches else IDLE_SECONDS))
+            while not self._queue.empty():
+                jobs.append(self._queue.get())
             with self._in_use:
                 self._serve(jobs)
-            with self._news:
-                if not (self._db or self._queue or self._watches):
+            with self._starting:
+                if not (self._db or self._watches) and self._queue.empty():
                     self._running = False
                     return
 
     def _serve(self, jobs: list[Job]) -> None:
-        self._watches += [job for job in jobs if job.kind == "watch"]
+        writes, closings = [], []
         for job in jobs:
-            if job.kind == "read" and job.start():
+            if job.kind == "read":
                 self._read(job)
-        if writes := [job for job in jobs if job.kind in ("write", "durable write") and job.start()]:
+            elif job.kind == "watch":
+                self._watches.append(job)
+                self._changed.add(job.subject)
+            elif job.kind == "close":
+                closings.append(job)
+            elif not job.is_abandoned:
+                writes.append(job)
+        self._report()  # Reads must not wait for a write that finds the database locked.
+        if writes:
             self._write(writes)
         if self._watches and time.monotonic() >= self._next_poll:
             self._poll()
-        closings = [job for job in jobs if job.kind == "close"]
         if closings or not (jobs or self._watches):
             self._disconnect()
-        for job in filter(Job.start, closings):
-            job.future.set_result(None)
+        for job in closings:
+            self._finish(job, None)
+        self._report()
 
     def _read(self, job: Job) -> None:
         try:
-            job.future.set_result(job.work(self._connection()))
+            self._finish(job, job.work(self._connection()))
         except Exception as error:
             self._fail([job], error)
 
@@ -126,33 +148,55 @@ class DatabaseThread:
                 self._write(jobs[len(jobs) // 2 :])
         else:
             for job, result in zip(jobs, results, strict=True):
-                job.future.set_result(result)
+                self._finish(job, result)
+            if self._watches:
+                self._changed.update([job.subject for job in jobs])
 
     def _commit(self, jobs: list[Job]) -> list[Any]:
         db = self._connection()
-        durable = any(job.kind == "durable write" for job in jobs)
-        db.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
+        if (durable := any(job.kind == "durable write" for job in jobs)) != self._is_durable:
+            db.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
+            self._is_durable = durable
         with db:
             db.execute("BEGIN IMMEDIATE")
             return [job.work(db) for job in jobs]
 
     def _poll(self) -> None:
+        """Check the watches whose subjects we have changed or, if another connection has written, all of them."""
+        watches, self._watches = [job for job in self._watches if not job.is_abandoned], []
         try:
             db = self._connection()
-            version = (self._connections, db.total_changes, db.execute("PRAGMA data_version").fetchone())
-            for job in self._watches:
-                if job.seen != version and not job.future.done() and job.work(db) and job.start():
-                    job.future.set_result(None)
-                job.seen = version
-            self._watches = [job for job in self._watches if not job.future.done()]
+            (version,) = db.execute("PRAGMA data_version").fetchone()
+            due = (job for job in watches if version != self._polled_version or job.subject in self._changed)
+            met = {job for job in due if job.work(db)}
         except Exception as error:
-            self._fail([job for job in self._watches if not job.future.done() and job.start()], error)
-            self._watches = []
+            self._fail(watches, error)
+        else:
+            self._watches, self._polled_version = [job for job in watches if job not in met], version
+            for job in met:
+                self._finish(job, True)
+        self._changed.clear()
         self._next_poll = time.monotonic() + POLL_SECONDS
+
+    def _finish(self, job: Job, result: object, error: Exception | None = None) -> None:
+        if job.afterwards:
+            job.afterwards()
+        if job.future:
+            self._outcomes.append((job.future, result, error))
 
     def _fail(self, jobs: list[Job], error: Exception) -> None:
         for job in jobs:
-            job.future.set_exception(self._explain(error))
+            self._finish(job, None, self._explain(error))
+
+    def _report(self) -> None:
+        """Hand the outcomes to their callers. Each event loop is woken once, since waking one is costly."""
+        by_loop: dict[asyncio.AbstractEventLoop, list[Outcome]] = {}
+        for outcome in self._outcomes:
+            by_loop.setdefault(outcome[0].get_loop(), []).append(outcome)
+        self._outcomes.clear()
+        for loop, outcomes in by_loop.items():
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(_settle, outcomes)
 
     def _explain(self, error: Exception) -> Exception:
         if not isinstance(error, sqlite3.Error | OSError):
@@ -170,11 +214,20 @@ class DatabaseThread:
     def _connection(self) -> sqlite3.Connection:
         if self._db is None:
             self.path = Path(os.path.realpath(self.path))  # All the links to a database must share its claims.
-            self._db = connect(self.path)
-            self._connections += 1
+            self._db, self._is_durable, self._polled_version = connect(self.path), None, None
         return self._db
 
     def _disconnect(self) -> None:
         db, self._db = self._db, None
         if db:
             db.close()
+
+
+def _settle(outcomes: list[Outcome]) -> None:
+    for future, result, error in outcomes:
+        if future.cancelled():
+            continue
+        if error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)
