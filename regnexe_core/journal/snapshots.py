@@ -62,4 +62,6 @@ def _message(fields: Json) -> Message:
 
 
 def _part(fields: Json) -> Any:
-    return _PARTS[fields["kind"]](**fields) if "kind" in fields else ToolResult(**fields | {"files": ()})
+    if "kind" in fields:
+        return _PARTS[fields["kind"]](**fields)
+    return ToolResult(fields["call_id"], fields["text"], fields["is_error"])
