@@ -2,11 +2,12 @@
 
 Each session is a goal, a tool call and an answer of its own, in paced pieces. The scripted model holds every answer
 after its first piece until all clients have theirs, so all streams are provably open at the same moment.
-Linux only: memory and processor time come from /proc.
+It runs only on Linux, because memory and processor time come from /proc.
 """
 
 import argparse
 import asyncio
+import gc
 import json
 import os
 import re
@@ -19,18 +20,19 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import httpx
+import h11
 from overhead.model_server import SSE_HEAD, delta, event, read_body
 
 TOKEN = os.urandom(16).hex()
 PIECES, PACE_SECONDS = 20, 0.05
 TURN = ["model_requested", "model_replied"]
 RECORDED = ["run_started", *TURN, "tool_called", "tool_result", *TURN, "run_finished"]
+END = h11.EndOfMessage()
 PLUGIN = '''
 from regnexe_core import agent_tool, plugin
 
@@ -46,6 +48,8 @@ class Weather:
 
 @dataclass
 class Client:
+    """One user's session, and when each part of its answer came."""
+
     city: str
     following: asyncio.Event = field(default_factory=asyncio.Event)
     text: str = ""
@@ -61,6 +65,8 @@ def answer(weather: str) -> list[str]:
 
 
 class Load:
+    """The clients, and the scripted model that answers them."""
+
     def __init__(self, sessions: int, api: str) -> None:
         self.clients = {f"city{number}": Client(f"city{number}") for number in range(sessions)}
         self.api = api
@@ -92,9 +98,9 @@ class Load:
             yield delta("m", {}, "stop")
         yield event("[DONE]") + b"0\r\n\r\n"
 
-    async def stream(self, client: Client, url: str) -> None:
+    async def stream(self, client: Client, port: int) -> None:
         client.started = time.perf_counter()
-        async with connect(url) as http:
+        async with connect(port) as http:
             async for text in (follow_session if self.api == "sessions" else follow_chat)(client, http):
                 client.following.set()
                 if text and not client.text:
@@ -106,70 +112,103 @@ class Load:
         client.ended = time.perf_counter()
 
 
-def connect(url: str) -> httpx.AsyncClient:
-    # A pool for each client, since one shared pool takes quadratic time. There is no TLS to verify.
-    headers = {"Authorization": f"Bearer {TOKEN}"}
-    return httpx.AsyncClient(base_url=url, headers=headers, timeout=None, verify=False, trust_env=False)
+class Connection:
+    """A minimal HTTP client. With httpx, 500 clients take more processor time than the server that they measure."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer, self._http = reader, writer, h11.Connection(h11.CLIENT)
+
+    async def lines(self, path: str, body: Any = None) -> AsyncIterator[bytes]:
+        """Send a GET or, with a body, a POST. Yield the lines of the response as they come."""
+        data = b"" if body is None else json.dumps(body).encode()
+        headers = {"Host": "x", "Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"}
+        headers["Content-Length"] = str(len(data))
+        request = h11.Request(method="POST" if data else "GET", target=path, headers=list(headers.items()))
+        self._writer.write(b"".join(self._http.send(each) or b"" for each in (request, h11.Data(data), END)))
+        rest = b""
+        while (received := self._http.next_event()) != END:
+            if received is h11.NEED_DATA:
+                self._http.receive_data(await self._reader.read(1 << 16))
+            elif isinstance(received, h11.Data):
+                *lines, rest = (rest + received.data).split(b"\n")
+                for line in lines:
+                    yield line
+            elif not isinstance(received, h11.Response) or received.status_code >= 300:
+                raise ConnectionError(f"{path.rpartition('/')[2]}: {getattr(received, 'status_code', 'closed')}")
+        self._http.start_next_cycle()
+        yield rest
+
+    async def json(self, path: str, body: Any = None) -> Any:
+        return json.loads(b"".join([line async for line in self.lines(path, body)]))
+
+    async def events(self, path: str, body: Any = None) -> AsyncIterator[Any]:
+        async for line in self.lines(path, body):
+            if line.startswith(b"data: {"):
+                yield json.loads(line.removeprefix(b"data: "))
 
 
-async def data_of(response: httpx.Response) -> AsyncIterator[Any]:
-    async for line in response.raise_for_status().aiter_lines():
-        if line.startswith("data: {"):
-            yield json.loads(line.removeprefix("data: "))
+@asynccontextmanager
+async def connect(port: int) -> AsyncIterator[Connection]:
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    try:
+        yield Connection(reader, writer)
+    finally:
+        writer.close()
 
 
-async def follow_session(client: Client, http: httpx.AsyncClient) -> AsyncIterator[str]:
-    client.session_id = (await http.post("/api/sessions", json={})).raise_for_status().json()["session_id"]
+async def follow_session(client: Client, http: Connection) -> AsyncIterator[str]:
+    client.session_id = (await http.json("/api/sessions", {}))["session_id"]
     path = f"/api/sessions/{client.session_id}"
-    after = (await http.post(f"{path}/runs", json={"goal": client.city})).raise_for_status().json()["after"]
-    async with http.stream("GET", f"{path}/events", params={"after": after}) as response:
-        async for each in data_of(response):
-            if each["position"] is not None:
-                client.streamed.append(each["type"])
-            yield each["data"]["text"] if each["type"] == "text_delta" else ""
+    after = (await http.json(f"{path}/runs", {"goal": client.city}))["after"]
+    async for each in http.events(f"{path}/events?after={after}"):
+        if each["position"] is not None:
+            client.streamed.append(each["type"])
+        yield each["data"]["text"] if each["type"] == "text_delta" else ""
 
 
-async def follow_chat(client: Client, http: httpx.AsyncClient) -> AsyncIterator[str]:
+async def follow_chat(client: Client, http: Connection) -> AsyncIterator[str]:
     body = {"model": "agent", "stream": True, "messages": [{"role": "user", "content": client.city}]}
-    async with http.stream("POST", "/v1/chat/completions", json=body) as response:
-        async for chunk in data_of(response):
-            client.session_id = chunk["id"].removeprefix("chatcmpl-")
-            yield chunk["choices"][0]["delta"].get("content") or ""
+    async for chunk in http.events("/v1/chat/completions", body):
+        client.session_id = chunk["id"].removeprefix("chatcmpl-")
+        yield chunk["choices"][0]["delta"].get("content") or ""
 
 
-async def fault_of(client: Client, api: str, http: httpx.AsyncClient) -> str | None:
+async def fault_of(client: Client, api: str, http: Connection) -> str | None:
+    """Return what is wrong with a client's answer or with its session's journal, if anything is."""
     expected = "".join(answer(f"sunny-in-{client.city}"))
     if client.text != expected:
         return "wrong streamed text"
     if api == "sessions" and client.streamed != RECORDED:
         return "wrong streamed events"
-    session = (await http.get(f"/api/sessions/{client.session_id}")).raise_for_status().json()
+    session = await http.json(f"/api/sessions/{client.session_id}")
     if [each["type"] for each in session["events"]] != RECORDED or session["result"]["final_text"] != expected:
         return "wrong journal"
     return None
 
 
 @contextmanager
-def serve(model_port: int) -> Iterator[tuple[str, int]]:
+def serve(program: Path, model_port: int) -> Iterator[tuple[int, int]]:
+    """Start the server, and give its port and its process id."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     env = {"REGNEXE_TOKEN": TOKEN, "REGNEXE_MODEL": "openai:m", "OPENAI_KEY": "none"}
     env |= {"OPENAI_BASE_URL": f"http://127.0.0.1:{model_port}/v1", "REGNEXE_STORE": "sqlite:///sessions.db"}
-    command = [str(Path(sys.executable).with_name("regnexe")), "serve", "-p", "weather.py", "--port", str(port)]
+    command = [str(program.absolute()), "serve", "-p", "weather.py", "--port", str(port)]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "weather.py").write_text(PLUGIN)
         with subprocess.Popen(command, cwd=folder, env=env | {"HOME": folder}, stdout=subprocess.DEVNULL) as server:
             try:
-                yield f"http://127.0.0.1:{port}", server.pid
+                yield port, server.pid
             finally:
                 server.kill()
 
 
-async def until_healthy(http: httpx.AsyncClient) -> None:
+async def until_healthy(port: int) -> None:
     while True:
-        with suppress(httpx.ConnectError):
-            await http.get("/healthz")
-            return
+        with suppress(ConnectionError):
+            async with connect(port) as http:
+                await http.json("/healthz")
+                return
         await asyncio.sleep(0.1)
 
 
@@ -195,24 +234,25 @@ def report(clients: list[Client]) -> None:
     print(f"from all open to the end: {spread([each.ended - last_first for each in clients])}")
 
 
-async def measure(sessions: int, api: str, seconds: float) -> bool:
+async def measure(program: Path, sessions: int, api: str, seconds: float) -> bool:
     load = Load(sessions, api)
     clients = list(load.clients.values())
     model = await asyncio.start_server(load.model, "127.0.0.1", 0, backlog=4096)
-    with serve(model.sockets[0].getsockname()[1]) as (url, pid):
-        async with connect(url) as http:
-            await asyncio.wait_for(until_healthy(http), 30)
-            idle, spent = megabytes(pid, "VmRSS"), processor_seconds(pid)
-            streams = asyncio.gather(
-                *(asyncio.wait_for(load.stream(each, url), seconds) for each in clients), return_exceptions=True
-            )
-            with suppress(TimeoutError):
-                await asyncio.wait_for(load.all_open.wait(), seconds)
-            files = len(os.listdir(f"/proc/{pid}/fd"))
-            errors = await streams
-            print(f"server: {idle} MB idle, {megabytes(pid, 'VmHWM')} MB at peak, {files} open files,", end=" ")
-            print(f"{processor_seconds(pid) - spent:.1f} s of processor time")
-            faults = Counter[str]()
+    with serve(program, model.sockets[0].getsockname()[1]) as (port, pid):
+        await asyncio.wait_for(until_healthy(port), 30)
+        idle, at_start = megabytes(pid, "VmRSS"), processor_seconds(pid)
+        streams = asyncio.gather(
+            *(asyncio.wait_for(load.stream(each, port), seconds) for each in clients), return_exceptions=True
+        )
+        with suppress(TimeoutError):
+            await asyncio.wait_for(load.all_open.wait(), seconds)
+        files, at_first_text = len(os.listdir(f"/proc/{pid}/fd")), processor_seconds(pid)
+        errors = await streams
+        whole, to_text = (1000 * (spent - at_start) / sessions for spent in (processor_seconds(pid), at_first_text))
+        print(f"server: {idle} MB idle, {megabytes(pid, 'VmHWM')} MB at peak, {files} open files")
+        print(f"server's processor time for a session: {whole:.1f} ms, of which {to_text:.1f} ms up to its first text")
+        faults = Counter[str]()
+        async with connect(port) as http:
             for client, error in zip(clients, errors, strict=True):
                 if fault := repr(error)[:100] if error else await asyncio.wait_for(fault_of(client, api, http), 10):
                     faults[fault] += 1
@@ -227,10 +267,13 @@ def main() -> None:
     parser.add_argument("--sessions", type=int, default=500)
     parser.add_argument("--api", choices=["sessions", "chat"], default="sessions")
     parser.add_argument("--seconds", type=float, default=60, help="after which a session counts as lost")
+    here = Path(sys.executable).with_name("regnexe")
+    parser.add_argument("--program", type=Path, default=here, help="the `regnexe` of another version, to compare")
     options = parser.parse_args()
+    gc.disable()  # The clients' own pauses would count as the server's.
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    sys.exit(not asyncio.run(measure(options.sessions, options.api, options.seconds)))
+    sys.exit(not asyncio.run(measure(options.program, options.sessions, options.api, options.seconds)))
 
 
 if __name__ == "__main__":
