@@ -1,6 +1,7 @@
 """The process of `regnexe serve`: its settings, its socket and its signals."""
 
 import asyncio
+import gc
 import signal
 import socket
 import sys
@@ -18,6 +19,7 @@ from regnexe_plugins.server.runs import Runs
 
 BACKLOG = 2048
 OPEN_FILES = 10_240
+ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 LINGER_SECONDS = 2
 """How long a connection may stay open once the runs have drained."""
 
@@ -79,6 +81,12 @@ def _allow_more_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
+def _collect_garbage_less_often() -> None:
+    """With Python's defaults, a burst of sessions spends a third of its time searching live objects for cycles."""
+    gc.freeze()
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+
+
 def _listen(host: str, port: int) -> socket.socket:
     if not host.strip():  # This is often an unset variable, and a socket would take it to mean every interface.
         raise RegnexeError("The host is empty. Give an address, such as 127.0.0.1.")
@@ -118,6 +126,7 @@ class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         if self.started:
+            _collect_garbage_less_often()
             _say(f"Serving on {self._url}")
 
     def handle_exit(self, sig: int | signal.Signals, frame: FrameType | None) -> None:

@@ -9,7 +9,7 @@ from fastapi import Depends, HTTPException, Request
 
 from regnexe_core import AgentResult, Approval, Event, Session
 from regnexe_core.extend import FileRef, Usage
-from regnexe_plugins.server.access import User
+from regnexe_plugins.server.access import current_user
 from regnexe_plugins.server.runs import Runs
 from regnexe_plugins.server.schemas.events import SessionDetail
 from regnexe_plugins.server.schemas.responses import Pending, Result, SessionSummary
@@ -24,19 +24,23 @@ class Sessions:
     """The sessions of one user. Nothing here reaches another user's."""
 
     def __init__(self, runs: Runs, user_id: str, show_prompts: bool) -> None:
-        self._runs, self._user_id, self._show_prompts = runs, user_id, show_prompts
+        self.runs, self.user_id, self._show_prompts = runs, user_id, show_prompts
         # A session is stored from its first run on. Until then only this table knows it, with its time of creation.
         self._empty: dict[str, float] = {}
 
+    def handle(self, session_id: str | None) -> Session:
+        """Return a handle on the session with this id, whether or not it exists."""
+        return self.runs.session(self.user_id, session_id)
+
     def create(self, session_id: str | None) -> Session:
         """Create an empty session, under a new id if none is given."""
-        session = self._runs.session(self._user_id, session_id)
+        session = self.handle(session_id)
         _remember(self._empty, session.session_id, time.time())
         return session
 
     async def find(self, session_id: str) -> tuple[Session, int]:
         """Return the session with this id and its position, which is 0 before its first run. Raises 404."""
-        session = self._runs.session(self._user_id, session_id)
+        session = self.handle(session_id)
         if position := await session.aposition():
             self._empty.pop(session_id, None)
         elif session_id not in self._empty:
@@ -51,14 +55,14 @@ class Sessions:
     async def summaries(self, limit: int, query: str = "") -> list[SessionSummary]:
         """Return the latest sessions whose titles hold every word of `query`."""
         words = query.casefold().split()
-        stored = await self._runs.agent.asessions(self._runs.app_id, self._user_id, None if words else limit)
+        stored = await self.runs.agent.asessions(self.runs.app_id, self.user_id, None if words else limit)
         found = [
             SessionSummary(each.session_id, each.updated_at, each.title, each.status or "new", each.waiting, each.usage)
             for each in stored
             if all(word in each.title.casefold() for word in words)
         ]
         for session_id, created_at in [] if words else list(self._empty.items())[::-1][:limit]:
-            if await self._runs.session(self._user_id, session_id).aposition():
+            if await self.handle(session_id).aposition():
                 self._empty.pop(session_id, None)
             else:
                 found.append(SessionSummary(session_id, created_at, "", "new", 0, Usage(cost=0.0)))
@@ -78,8 +82,8 @@ class Sessions:
 
     async def pending(self, approvals: Iterable[Approval]) -> list[Pending]:
         """Return the approvals, each with whether this user may decide it."""
-        agent = self._runs.agent
-        return [Pending(**vars(each), can_decide=await agent.acan_decide(each, self._user_id)) for each in approvals]
+        agent = self.runs.agent
+        return [Pending(**vars(each), can_decide=await agent.acan_decide(each, self.user_id)) for each in approvals]
 
     async def shown_result(self, result: AgentResult, files: list[FileRef] | None = None) -> Result:
         """Return a result as clients get it, with references in place of the files' bytes."""
@@ -113,9 +117,9 @@ def _remember(table: dict[str, Value], key: str, value: Value) -> None:
         del table[next(iter(table))]
 
 
-async def user_sessions(request: Request, user_id: User) -> Sessions:
+async def user_sessions(request: Request) -> Sessions:
     """Return the sessions of the request's user. This is the dependency behind `UserSessions`."""
-    state = request.app.state
+    state, user_id = request.app.state, await current_user(request)
     sessions: Sessions = state.sessions.pop(user_id, None) or Sessions(state.runs, user_id, state.show_prompts)
     _remember(state.sessions, user_id, sessions)  # It goes to the end, so the longest idle user is dropped first.
     return sessions

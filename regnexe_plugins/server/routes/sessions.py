@@ -11,7 +11,7 @@ from regnexe_plugins.server.access import User
 from regnexe_plugins.server.encoding import Json, json_text
 from regnexe_plugins.server.files import download
 from regnexe_plugins.server.routes.marketplace import public_capability, user_marketplace
-from regnexe_plugins.server.runs import Run, ServerRuns
+from regnexe_plugins.server.runs import Run
 from regnexe_plugins.server.schemas import requests, responses
 from regnexe_plugins.server.schemas.events import EVENT_STREAM, SessionDetail
 from regnexe_plugins.server.sessions import Sessions, UserSessions
@@ -88,20 +88,17 @@ async def delete_session(sessions: UserSessions, session: OwnSession) -> None:
 
 
 @router.post("/sessions/{session_id}/runs", **STARTS_A_RUN)
-async def start_run(
-    runs: ServerRuns, sessions: UserSessions, user_id: User, session_id: PathId, body: requests.NewRun
-) -> Json:
+async def start_run(sessions: UserSessions, session_id: PathId, body: requests.NewRun) -> Json:
     """Start a run, which goes on without this connection. This creates the session if the user has none of this id."""
     if body.capability_id is not None:
-        public_capability(await user_marketplace(runs, user_id), body.capability_id)
-    session = runs.session(user_id, session_id)
-    run = await runs.start(session, body.goal_or_call(), files=body.decoded_files(), output_type=body.output_schema)
+        public_capability(await user_marketplace(sessions.runs, sessions.user_id), body.capability_id)
+    session, files = sessions.handle(session_id), body.decoded_files()
+    run = await sessions.runs.start(session, body.goal_or_call(), files=files, output_type=body.output_schema)
     return await run_response(sessions, run, body.wait)
 
 
 @router.get("/sessions/{session_id}/events", response_class=EventStream, status_code=200, responses=EVENT_STREAM)
 async def follow_events(
-    runs: ServerRuns,
     sessions: UserSessions,
     session_id: PathId,
     after: Annotated[int, Query(ge=0)] = 0,
@@ -112,15 +109,14 @@ async def follow_events(
     if not latest:
         return Response(media_type=EventStream.media_type)
     # A browser reconnects to the same URL and adds the header, so the header wins.
-    return EventStream(_frames(sessions, runs.streams.follow(session, min(last_event_id or after, latest))))
+    batches = sessions.runs.streams.follow(session, min(last_event_id or after, latest))
+    return EventStream(_frames(sessions, batches))
 
 
 @router.post("/sessions/{session_id}/resume", **STARTS_A_RUN)
-async def resume_run(
-    runs: ServerRuns, sessions: UserSessions, session: OwnSession, body: requests.Waitable | None = None
-) -> Json:
+async def resume_run(sessions: UserSessions, session: OwnSession, body: requests.Waitable | None = None) -> Json:
     """Carry a run on after an error, a limit or a crash."""
-    return await run_response(sessions, await runs.resume(session), wait=bool(body and body.wait))
+    return await run_response(sessions, await sessions.runs.resume(session), wait=bool(body and body.wait))
 
 
 @router.post("/sessions/{session_id}/steer", status_code=204)
