@@ -1,6 +1,7 @@
 """Closes the connections of clients that have stalled, which uvicorn by itself would keep open without end."""
 
 import asyncio
+import math
 
 import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
@@ -17,12 +18,15 @@ def protocol_with_timeout(seconds: float) -> type[asyncio.Protocol]:
 
 
 class _TimedProtocol(H11Protocol):
+    """uvicorn's other protocol is a little faster, but drops the body of a request that offers HTTP/2, as Java's do."""
+
     client_timeout: float
     _request_timer: asyncio.TimerHandle | None = None
     _reading_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        transport.set_write_buffer_limits(0)  # Now `pause_writing` is called as soon as anything waits to be sent.
         self._time_request()
 
     def data_received(self, data: bytes) -> None:
@@ -44,22 +48,20 @@ class _TimedProtocol(H11Protocol):
             deadline = min(deadline, self._request_timer.when() + received / MIN_BYTES_PER_SECOND)
             self._request_timer.cancel()
         is_incomplete = self.conn.their_state in (h11.IDLE, h11.SEND_BODY)
-        self._request_timer = self.loop.call_at(deadline, self.transport.abort) if is_incomplete else None
+        self._request_timer = self.loop.call_at(deadline, self.transport.close) if is_incomplete else None
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._time_reading(self.transport.get_write_buffer_size())
+        self._time_reading()
 
-    def _time_reading(self, unsent: int) -> None:
-        """Close the connection unless the client has taken some of the `unsent` bytes when the time is up."""
-
-        def check() -> None:
-            if (left := self.transport.get_write_buffer_size()) < unsent:
-                self._time_reading(left)
-            else:
-                self.transport.abort()
-
-        self._reading_timer = self.loop.call_later(self.client_timeout * READ_PATIENCE, check)
+    def _time_reading(self, unsent_before: float = math.inf, stalls: int = 0) -> None:
+        """Check, once in each timeout, that the client is still taking what waits to be sent."""
+        unsent = self.transport.get_write_buffer_size()
+        stalls = 0 if unsent < unsent_before else stalls + 1
+        if stalls < READ_PATIENCE:
+            self._reading_timer = self.loop.call_later(self.client_timeout, self._time_reading, unsent, stalls)
+        else:
+            self.transport.abort()
 
     def resume_writing(self) -> None:
         super().resume_writing()

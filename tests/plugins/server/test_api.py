@@ -213,3 +213,9 @@ def test_the_openapi_document_gives_the_data_of_each_type_of_event(client):
     data = [schemas[f"{each.title().replace('_', '')}Data"] for each in get_args(EventType)]
     assert {key for each in data for key in each["properties"]} == set(EventData.__annotations__)
     assert schemas["ToolResultData"]["properties"]["is_error"]["type"] == "boolean"
+
+
+def test_a_client_that_offers_http_2_as_javas_does_keeps_its_body(client):
+    headers = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+    response = client.post("/api/sessions", json={"session_id": "java"}, headers=headers)
+    assert response.json() == {"session_id": "java"}

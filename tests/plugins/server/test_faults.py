@@ -17,7 +17,7 @@ TIMEOUT = 1
 EXITS = """
 import asyncio
 
-from regnexe_core import agent_tool, plugin
+from regnexe_core import File, agent_tool, plugin
 
 
 class Own(BaseException): ...
@@ -25,6 +25,10 @@ class Own(BaseException): ...
 
 @plugin(id="exits")
 class Exits:
+    @agent_tool("Return a file.", read_only=True)
+    def make(self, size: int) -> File:
+        return File(b"x" * size, "text/plain")
+
     @agent_tool("Raise.", read_only=True)
     async def throw(self, kind: str, in_child: bool) -> str:
         async def throw():
@@ -51,6 +55,7 @@ def server(tmp_path_factory):
     (folder / "regnexe.toml").write_text(f"[server]\nrequest_timeout_seconds = {TIMEOUT}\n")
     (folder / "exits.py").write_text(EXITS)
     with Served(folder, *SHOP, "-p", "exits.py") as server:
+        server.client.headers["Connection"] = "close"  # The server could close an idle one just as it is reused.
         yield server
 
 
@@ -141,3 +146,16 @@ def test_a_tool_that_exits_fails_only_its_own_call(server, kind, in_child):
     assert result["status"] == "error"
     (server.folder / bystander).touch()
     assert server.events(bystander)[-1]["data"]["result"]["status"] == "completed"
+
+
+def test_a_client_that_stops_reading_is_disconnected_and_a_slow_one_is_not(server):
+    (file,) = run(server.client, "large", None, capability_id="exits.make", arguments={"size": 30_000_000})["files"]
+    path = f"/api/sessions/large/files/{file['digest']}"
+    with socket.create_connection(("127.0.0.1", server.port)) as stalled, server.client.stream("GET", path) as slow:
+        stalled.sendall(f"GET {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\n\r\n".encode())
+        pieces = slow.iter_raw(500_000)
+        with pytest.raises(ConnectionError):
+            for _ in pieces:
+                stalled.sendall(b"\r\n")
+                time.sleep(TIMEOUT / 4)
+        assert list(pieces)
