@@ -15,12 +15,13 @@ def serve_command(
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, metavar="NUMBER", help="0 takes a free one. Default: 8000.")
     ] = None,
+    reload: Annotated[bool, typer.Option("--reload", help="Pick up edits to plugins while serving.")] = False,
 ) -> None:
     """Serve the plugins over HTTP, with an API and a web console."""
     require_extra()
     from regnexe_plugins.server.serving import serve
 
-    run_despite_exits(serve(options, host, port))
+    run_despite_exits(serve(options, host, port, reload))
 
 
 def require_extra() -> None:

@@ -5,6 +5,7 @@ import gc
 import signal
 import socket
 import sys
+from contextlib import nullcontext
 from types import FrameType
 
 import uvicorn
@@ -12,7 +13,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from regnexe_core import RegnexeError
-from regnexe_core.extend import CommandOptions, Tokens
+from regnexe_core.extend import CommandOptions, PluginWatcher, Tokens
 from regnexe_plugins.server.app import create_app
 from regnexe_plugins.server.connections import protocol_with_timeout
 from regnexe_plugins.server.runs import Runs
@@ -41,7 +42,7 @@ class Settings(BaseModel):
     show_prompts: bool | None = None
 
 
-async def serve(options: CommandOptions, host: str | None, port: int | None) -> None:
+async def serve(options: CommandOptions, host: str | None, port: int | None, reload: bool) -> None:
     """Serve the agent that `options` describe, until SIGINT or SIGTERM."""
     settings = _settings(options)
     tokens = Tokens.from_settings(options.table("server"))
@@ -52,7 +53,8 @@ async def serve(options: CommandOptions, host: str | None, port: int | None) -> 
             await agent.asessions(limit=1)  # A store that cannot be opened is reported here, without a traceback.
             app = create_app(agent, tokens=tokens.by_user, **for_app)
             url = _url(listener) + (f"#token={tokens.generated}" if tokens.generated else "")
-            await _Server(app, url, settings.request_timeout_seconds).serve([listener])
+            with PluginWatcher(agent, options.builder, report=_say) if reload else nullcontext():
+                await _Server(app, url, settings.request_timeout_seconds).serve([listener])
             # The loop ignores KeyboardInterrupt, and Ctrl-C must still end a plugin that hangs in its shutdown.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
 
@@ -82,7 +84,7 @@ def _allow_more_open_files() -> None:
 
 
 def _collect_garbage_less_often() -> None:
-    """With Python's defaults, a burst of sessions spends a third of its time searching live objects for cycles."""
+    """With Python's defaults, a burst of sessions spends much of its time searching live objects for cycles."""
     gc.freeze()
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
 

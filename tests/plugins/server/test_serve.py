@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.command_line import execute, regnexe, succeeded
-from tests.support.serving import SHOP, Served, ask_refund, events_in, start_waiting, until
+from tests.support.serving import SHOP, Served, ask_refund, events_in, run, start_waiting, until
 
 
 def served(folder, drain_seconds):
@@ -55,6 +55,27 @@ def test_shutdown_refuses_new_runs_and_drains_until_a_second_signal(tmp_path):
             assert list(events_in(stuck))[-1]["type"] == "tool_called"
         assert server.process.wait(30) == 0
         assert "Traceback" not in server.log
+
+
+def test_with_reload_an_edit_is_served_and_a_broken_edit_is_not(tmp_path):
+    def write(answer):
+        code = (
+            f'@plugin(id="p")\nclass P:\n    @agent_tool("Answer.")\n    def answer(self):\n        return {answer}\n'
+        )
+        (tmp_path / "edited.py").write_text(f"from regnexe_core import agent_tool, plugin\n{code}")
+
+    def answer():
+        return run(server.client, "s", None, capability_id="p.answer")["final_text"]
+
+    write("1")
+    with Served(tmp_path, "-p", "edited.py", "--reload") as server:
+        assert answer() == "1"
+        write("22")
+        until(lambda: answer() == "22")
+        write("(((")
+        until(lambda: "never closed" in server.log)
+        assert answer() == "22"
+        assert server.stop() == 0
 
 
 def test_a_port_in_use_is_a_short_message(tmp_path):
