@@ -83,7 +83,7 @@ class ContextTooLongError(ModelError):
 
 
 def did_you_mean(wrong: str, known: Iterable[str]) -> str:
-    """A sentence, with a leading space, that names the nearest of `known`; empty if none is near."""
+    """Return a sentence, with a leading space, that names the nearest of `known`, or "" if none is near."""
     from difflib import get_close_matches
 
     # People leave out the plugin's id or get it wrong, so the last part of an id is compared too.

@@ -25,7 +25,7 @@ from regnexe_core.runtime.approvals import Approval
 from regnexe_core.runtime.context import AgentServices
 from regnexe_core.runtime.events import Event
 from regnexe_core.runtime.middleware import ToolStep
-from regnexe_core.runtime.result import AgentResult, T
+from regnexe_core.runtime.result import AgentResult, OutputType, T
 from regnexe_core.runtime.sessions import operations
 from regnexe_core.runtime.sessions.decisions import approvals_for, audit_for, may_decide
 from regnexe_core.runtime.sessions.engine_worker import Worker
@@ -128,7 +128,7 @@ class RegnexeAgent:
         app_id: str = "default",
         user_id: str = "default",
         session_id: str | None = None,
-        output_type: type[T] | Any = None,
+        output_type: OutputType[T] = None,
         *,
         files: Iterable[FileInput] = (),
     ) -> AgentResult[T]:
@@ -144,7 +144,7 @@ class RegnexeAgent:
         app_id: str = "default",
         user_id: str = "default",
         session_id: str | None = None,
-        output_type: type[T] | Any = None,
+        output_type: OutputType[T] = None,
         *,
         files: Iterable[FileInput] = (),
     ) -> AgentResult[T]:
@@ -172,7 +172,7 @@ class RegnexeAgent:
         app_id: str = "default",
         user_id: str = "default",
         session_id: str,
-        output_type: type[T] | Any = None,
+        output_type: OutputType[T] = None,
     ) -> AgentResult[T]:
         """Record any decisions and carry a session on, as `Session.resume` does. `user_id` is the session's user."""
         return self.create_session(app_id, user_id, session_id).resume(decisions, output_type=output_type)
@@ -184,7 +184,7 @@ class RegnexeAgent:
         app_id: str = "default",
         user_id: str = "default",
         session_id: str,
-        output_type: type[T] | Any = None,
+        output_type: OutputType[T] = None,
     ) -> AgentResult[T]:
         """Do what `resume` does, on the caller's event loop."""
         return await self.create_session(app_id, user_id, session_id).aresume(decisions, output_type=output_type)

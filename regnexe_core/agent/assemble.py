@@ -1,9 +1,12 @@
 """Checks the builder's options and the settings, and wires them into an agent."""
 
 import logging
+import pkgutil
+import sys
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from regnexe_core.agent.agent import RegnexeAgent
@@ -11,13 +14,14 @@ from regnexe_core.agent.build_options import BuildOptions
 from regnexe_core.agent.channels import channels, discovery_of
 from regnexe_core.agent.model_provider import Models
 from regnexe_core.agent.plugin_config import Configs
-from regnexe_core.agent.settings import Settings, cache_folder
+from regnexe_core.agent.settings import FILE, Settings, cache_folder
 from regnexe_core.concurrency.tool_threads import ToolThreads
 from regnexe_core.errors import ModelSetupError, PluginError, RegnexeError, did_you_mean
 from regnexe_core.hooks import Hooks
 from regnexe_core.journal.settings import History, Limits, RunSettings
 from regnexe_core.journal.store import Store
 from regnexe_core.loading.loaded import Loaded
+from regnexe_core.loading.modules import importing
 from regnexe_core.marketplace.install_order import admit
 from regnexe_core.marketplace.lifecycle import Activation
 from regnexe_core.marketplace.protocol import ChecksChanges, Marketplace, Problem, installed_plugins
@@ -26,9 +30,10 @@ from regnexe_core.marketplace.registry import SimpleMarketplace
 from regnexe_core.marketplace.tool_sources import ToolSources
 from regnexe_core.plugins.descriptors import PluginDescriptor, all_ids, code_of
 from regnexe_core.plugins.strategy import PlanAndReflect, read_strategy
+from regnexe_core.plugins.tools import ToolContext
 from regnexe_core.runtime.capabilities.offer import FIRST_OFFER
 from regnexe_core.runtime.context import AgentServices, RoleSource
-from regnexe_core.runtime.dependencies import missing_factories
+from regnexe_core.runtime.dependencies import Factories, missing_factories
 from regnexe_core.runtime.engine import Engine
 from regnexe_core.runtime.middleware import Middleware, MiddlewareLayers, checked
 from regnexe_core.runtime.rules import Rules
@@ -61,8 +66,9 @@ def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:
     for plugin in loaded.discovered:
         if plugin.plugin_id in options.configs:
             configs.check(plugin)
+    dependencies = {} if options.runs_nothing else dependencies_of(options, settings)
     if not options.runs_nothing:
-        _check_dependencies(marketplace, loaded, options)
+        _check_dependencies(marketplace, loaded, dependencies)
     for problem in [*loaded.problems, *admit(marketplace, loaded.named, loaded.discovered)]:
         logger.warning("Not loaded: %s", problem)
         marketplace.problems.append(problem)
@@ -95,7 +101,7 @@ def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:
         strategy=strategy_of(options, settings, models),
         rules=rules,
         roles=roles_of(options, settings),
-        dependencies=dict(options.dependencies),
+        dependencies=dependencies,
         listeners=tuple(options.listeners),
         middleware=cache(
             partial(_middleware, [checked(each) for each in options.middleware], hooks, options.all_entry_points)
@@ -110,13 +116,11 @@ def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:
     return RegnexeAgent(services, closers if store is choice else [*closers, store.aclose])
 
 
-def _check_dependencies(marketplace: Marketplace, loaded: Loaded, options: BuildOptions) -> None:
+def _check_dependencies(marketplace: Marketplace, loaded: Loaded, factories: Factories) -> None:
     """A plugin that lacks a factory is a mistake if it was asked for, and is left out if it was only discovered."""
-    if mistakes := missing_factories([*installed_plugins(marketplace), *loaded.named], options.dependencies):
+    if mistakes := missing_factories([*installed_plugins(marketplace), *loaded.named], factories):
         raise PluginError("\n".join(mistakes))
-    lacking = {
-        plugin: why for plugin in loaded.discovered if (why := missing_factories([plugin], options.dependencies))
-    }
+    lacking = {plugin: why for plugin in loaded.discovered if (why := missing_factories([plugin], factories))}
     loaded.problems += [Problem(f"plugin {plugin.plugin_id!r}", " ".join(why)) for plugin, why in lacking.items()]
     loaded.discovered[:] = [plugin for plugin in loaded.discovered if plugin not in lacking]
 
@@ -141,6 +145,21 @@ def _guard_changes(marketplace: ChecksChanges, services: AgentServices) -> Calla
     # The marketplace may be shared, so the check also ends when an agent that nobody closed is collected.
     remove_check = weakref.finalize(services, marketplace.add_check(check))
     return stop_checking
+
+
+def dependencies_of(options: BuildOptions, settings: Settings) -> Factories:
+    return {name: _factory(name, place) for name, place in settings.dependencies.items()} | options.dependencies
+
+
+def _factory(name: str, place: str) -> Callable[[ToolContext], Any]:
+    """Import the function that `[dependencies]` names. Its module is installed, or lies beside regnexe.toml."""
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+    with importing(f"{place!r}, the factory of the dependency {name} in {FILE},"):
+        factory: Callable[[ToolContext], Any] = pkgutil.resolve_name(place)
+    if not callable(factory):
+        raise PluginError(f"The dependency {name} in {FILE} is {place!r}. Name a function, as in 'wiring:make_crm'.")
+    return factory
 
 
 def rules_of(options: BuildOptions, settings: Settings) -> Rules:

@@ -10,6 +10,7 @@ from regnexe_core.agent.assemble import (
     check_mentions,
     check_set_up,
     choose,
+    dependencies_of,
     engine_of,
     history_of,
     limits_of,
@@ -88,7 +89,9 @@ def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
             message = "its tools are not checked, since that would start it. `regnexe list` connects to it."
             loaded.warnings.append(Problem(f"plugin {plugin.plugin_id!r}", message))
     # Factories are the application's code, which a plugin's author does not have.
-    loaded.warnings += [Problem("dependencies", each) for each in missing_factories(plugins, options.dependencies)]
+    with noting("dependencies"):
+        missing = missing_factories(plugins, dependencies_of(options, settings))
+        loaded.warnings += [Problem("dependencies", each) for each in missing]
     takers = [plugin.plugin_id for plugin in plugins if plugin.configurable]
     for id in sorted(settings.plugins.keys() - set(takers)):
         loaded.warnings.append(

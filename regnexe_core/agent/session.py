@@ -16,7 +16,7 @@ from regnexe_core.plugins.results import DirectCall
 from regnexe_core.runtime.approvals import Approval, Decision
 from regnexe_core.runtime.context import AgentServices
 from regnexe_core.runtime.events import Event, Listener, events_of, position_of
-from regnexe_core.runtime.result import AgentResult, T, result_of
+from regnexe_core.runtime.result import AgentResult, OutputType, T, result_of
 from regnexe_core.runtime.sessions import operations
 from regnexe_core.runtime.sessions.decisions import record_decisions
 from regnexe_core.runtime.sessions.driver import Driver
@@ -69,7 +69,7 @@ class Session:
         self,
         goal: str | DirectCall,
         *,
-        output_type: type[T] | Any = None,
+        output_type: OutputType[T] = None,
         history: Sequence[Message] = (),
         files: Iterable[FileInput] = (),
         tools: bool = True,
@@ -96,7 +96,7 @@ class Session:
         self,
         goal: str | DirectCall,
         *,
-        output_type: type[T] | Any = None,
+        output_type: OutputType[T] = None,
         history: Sequence[Message] = (),
         files: Iterable[FileInput] = (),
         tools: bool = True,
@@ -138,7 +138,7 @@ class Session:
         new = NewGoal(goal=goal, named=self._named, output=output, history=list(history), files=attached, tools=tools)
         return await self._driver(listeners).start(new)
 
-    def resume(self, decisions: Decisions = (), *, output_type: type[T] | Any = None) -> AgentResult[T]:
+    def resume(self, decisions: Decisions = (), *, output_type: OutputType[T] = None) -> AgentResult[T]:
         """Record any decisions, carry on from where the run stopped, and return the result.
 
         Give `output_type` in a process that has not seen the goal's type, to get an object and not plain JSON.
@@ -146,7 +146,7 @@ class Session:
         """
         return self._background.run(self.aresume(decisions, output_type=output_type))
 
-    async def aresume(self, decisions: Decisions = (), *, output_type: type[T] | Any = None) -> AgentResult[T]:
+    async def aresume(self, decisions: Decisions = (), *, output_type: OutputType[T] = None) -> AgentResult[T]:
         """Do what `resume` does, on the caller's event loop."""
         return await self._driver().resume(_listed(decisions), _output(output_type))
 

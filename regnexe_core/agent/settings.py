@@ -38,6 +38,8 @@ class Settings:
     allow: list[str] | None = None
     deny: list[str] = field(default_factory=list)
     plugins: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    dependencies: dict[str, str] = field(default_factory=dict)
+    """The factories of `Injected` parameters, as "module:function", by the name of their type."""
     limits: dict[str, int | float] = field(default_factory=dict)
     history: dict[str, Any] = field(default_factory=dict)
     memory: int = 0
@@ -78,7 +80,7 @@ def _read(path: Path) -> Settings:
     for key in sorted(data.keys() - set(known)):
         advice = did_you_mean(key, known) or f" The keys are: {', '.join(known)}."
         raise RegnexeError(f"{path} has an unknown key {key!r}.{advice}")
-    for key in data.keys() & {"interrupt_on", "roles", "access", "approvers"}:
+    for key in data.keys() & {"interrupt_on", "roles", "access", "approvers", "dependencies"}:
         data[key] = _flat(data[key])
     try:
         return TypeAdapter(Settings).validate_python(data)

@@ -148,10 +148,19 @@ def _run_finished(state: SessionState, record: records.RunFinished) -> None:
     run = state.runs[record.run]
     run.ended_at = state.length
     run.partial_text = run.answer_text or (run.rounds[-1].answer if run.rounds else "")
-    run.status, run.text, run.asking, run.answer, run.paused_text = record.status, record.text, False, None, ""
+    if not _awaits_verdict(run, record):
+        run.answer, run.paused_text = None, ""
+    run.status, run.text, run.asking = record.status, record.text, False
     if record.status == "cancelled":
         run.goal.waiting.clear()
         run.partial_text += record.text
+
+
+def _awaits_verdict(run: Run, ending: records.RunFinished) -> bool:
+    """Return whether a good answer is still to be judged, because the judge failed or a limit came before it."""
+    if run.round is None or run.answer is None:
+        return False
+    return run.asking or (ending.status == "limit" and run.answer.stop != "length")
 
 
 def _run_resumed(state: SessionState, record: records.RunResumed) -> None:

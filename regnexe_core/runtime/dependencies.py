@@ -21,16 +21,21 @@ logger = logging.getLogger("regnexe")
 Factories = Mapping[str, Callable[[ToolContext], Any]]
 
 
+def factory_for(name: str, factories: Factories) -> Callable[[ToolContext], Any] | None:
+    """Return the factory of a type. In regnexe.toml a type may be named without its module."""
+    return factories.get(name) or factories.get(name.rpartition(".")[2])
+
+
 def missing_factories(plugins: Iterable[PluginDescriptor], factories: Factories) -> list[str]:
     """Return a message for each `Injected` parameter in these plugins that no factory makes."""
     return [
         f"tool {tool.capability_id!r} ({tool.source}) takes Injected[{name.rpartition('.')[2]}], but there is no "
-        f"factory for {name}. Give one to with_dependency()."
+        f"factory for {name}. Give one to with_dependency(), or name one under [dependencies] in regnexe.toml."
         for plugin in plugins
         for tools in (plugin.capabilities, *plugin.private_tools.values())
         for tool in tools
         for name in tool.dependencies
-        if name not in factories
+        if factory_for(name, factories) is None
     ]
 
 
@@ -38,8 +43,9 @@ class Dependencies:
     """The dependencies of one call. Parameters of the same type share one value."""
 
     def __init__(self, factories: Factories, parameters: Parameters, context: ToolContext) -> None:
-        self._factories, self._context = factories, context
+        self._context = context
         self._types = {parameter: dependency_name(kind) for parameter, kind in parameters.dependencies.items()}
+        self._factories = {name: factory for name in self._types.values() if (factory := factory_for(name, factories))}
         self._made: dict[str, Any] = {}
         self._failed_clean_up = ""
 

@@ -1,9 +1,11 @@
 """How a run ended."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, Self, cast
+from types import UnionType
+from typing import Any, Generic, Self, TypeAlias, cast
 
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from regnexe_core.errors import RegnexeError, SessionError
 from regnexe_core.journal.records import Status
@@ -15,6 +17,8 @@ from regnexe_core.runtime.approvals import Approval, approval_of
 from regnexe_core.runtime.structured_output import BadOutput, Output
 
 T = TypeVar("T", default=Any)
+OutputType: TypeAlias = type[T] | TypeForm[T] | UnionType | Mapping[str, Any] | None
+"""What an answer must fit: a type, or a JSON Schema."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from regnexe_core import RegnexeAgentBuilder
+from regnexe_core.testing import ScriptedModel
 from tests.support.model_server import ModelServer
 
 
@@ -13,6 +14,27 @@ def with_plugins(*plugins):
 
 def with_tools(*tools):
     return RegnexeAgentBuilder().with_tool(*tools)
+
+
+def playing(builder, script):
+    """Return the built agent, and the model in this process that plays the script."""
+    model = ScriptedModel(script)
+    return builder.with_model(model).build(), model
+
+
+def by_task(**replies):
+    """Return a script in which each task, by its first word, makes the given calls and answers with their results."""
+
+    def reply(request):
+        last = request.messages[-1]
+        return " | ".join(part.text for part in last.parts) if last.role == "tool" else replies[last.text.split()[0]]
+
+    return reply
+
+
+def everything_in(request):
+    """Return all that a request shows to a model, as one text."""
+    return "\n".join([*(each.text for each in request.messages), *(repr(each) for each in request.tools)])
 
 
 def ids(agent):

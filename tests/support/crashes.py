@@ -1,5 +1,6 @@
 """One run that any process can carry on, two ways to crash it, and an audit of what then happened.
 
+The run has parallel sub-agents, gates with approvers, a dependency, ctx.call, a file, questions, steering and a plan.
 For a store of your own, give its URL to `stop_at_every_write` and to `kill_repeatedly`.
 """
 
@@ -8,6 +9,7 @@ import itertools
 import json
 import os
 import random
+import re
 import select
 import signal
 import time
@@ -15,7 +17,17 @@ import traceback
 from collections import Counter
 from contextlib import suppress
 
-from regnexe_core import RegnexeAgentBuilder, SessionError, ToolContext, agent_subagent, agent_tool, plugin
+from regnexe_core import (
+    File,
+    Injected,
+    Question,
+    RegnexeAgentBuilder,
+    SessionError,
+    ToolContext,
+    agent_subagent,
+    agent_tool,
+    plugin,
+)
 from regnexe_core.extend import SessionKey
 from regnexe_core.testing import ScriptedModel, call
 
@@ -23,14 +35,15 @@ GOAL = "Settle"
 CALLS = {  # For each task, the calls of each reply. Then comes the answer.
     GOAL: [["clerk A", "clerk B", "manager M", "charge shop"], ["refund shop"]],
     "A": [["look_up A", "charge A"], ["refund A"]],
-    "B": [["reserve B"], ["refund B", "charge B"]],
-    "M": [["clerk C"]],
-    "C": [["refund C"]],
+    "B": [["reserve B", "print_receipt B"], ["refund B", "charge B"]],
+    "M": [["clerk C"], []],  # The manager plans. Its first answer is escalated, and a second round follows.
+    "C": [["refund C", "confirm C"]],
 }
 _CALLED = [step for turns in CALLS.values() for turn in turns for step in turn]
 TOOL_STEPS = [step for step in _CALLED if not step.startswith(("clerk", "manager"))]
 MODEL_STEPS = [f"ask {task} {number}" for task, turns in CALLS.items() for number in range(len(turns) + 1)]
-EFFECTS = [step for step in TOOL_STEPS if step.startswith(("charge", "refund"))]
+MODEL_STEPS += ["plan M 1", "judge M 1", "plan M 2"]
+EFFECTS = [step for step in TOOL_STEPS if step.startswith(("charge", "refund", "print_receipt", "confirm"))]
 FAULTS = ("repeated effects", "lost steps", "unapproved effects", "changed idempotency keys")
 
 
@@ -68,6 +81,12 @@ def audit(ledger):
     return counts
 
 
+RECEIPT = File(b"Paid.", "text/plain", "receipt.txt")
+
+
+class Customer(str): ...
+
+
 @plugin("shop")
 class Shop:
     def __init__(self, ledger, pause):
@@ -87,38 +106,67 @@ class Shop:
     async def reserve(self, task: str, ctx: ToolContext):
         return await self.act(f"reserve {task}", ctx.idempotency_key)
 
+    @agent_tool("Book an entry.")
+    async def book(self, step: str, ctx: ToolContext):
+        return await self.act(step, ctx.idempotency_key)
+
     @agent_tool("Charge.")
     async def charge(self, task: str, ctx: ToolContext):
-        return await self.act(f"charge {task}", ctx.idempotency_key)
+        return await ctx.acall("shop.book", {"step": f"charge {task}"})
 
     @agent_tool("Refund.", requires_approval=True)
-    async def refund(self, task: str, ctx: ToolContext):
+    async def refund(self, task: str, ctx: ToolContext, customer: Injected[Customer]):
+        assert customer == ctx.user_id
         return await self.act(f"refund {task}", ctx.idempotency_key)
+
+    @agent_tool("Print a receipt.")
+    async def print_receipt(self, task: str, ctx: ToolContext):
+        return [await self.act(f"print_receipt {task}", ctx.idempotency_key), RECEIPT]
+
+    @agent_tool("Ask the customer.")
+    async def confirm(self, task: str, ctx: ToolContext):
+        return Question(await self.act(f"confirm {task}", ctx.idempotency_key))
 
     @agent_subagent(
         id="clerk", description="Serve.", system_prompt="Serve.",
-        allowed_tools=["look_up", "reserve", "charge", "refund"],
+        allowed_tools=["look_up", "reserve", "charge", "refund", "print_receipt", "confirm"],
     )  # fmt: skip
     class Clerk: ...
 
-    @agent_subagent(id="manager", description="Lead.", system_prompt="Lead.", allowed_tools=["clerk"])
+    @agent_subagent(id="manager", description="Lead.", system_prompt="Lead.", allowed_tools=["clerk"], strategy="plan")
     class Manager: ...
 
 
-def shop_agent(store, ledger, pause=0):
+def shop_agent(store, ledger, pause=0, strategy="loop"):
     shop = Shop(ledger, pause)
 
     async def reply(request):
+        if request.output_schema:
+            return json.dumps(await plan_or_verdict(request))
         task = next(message.text for message in request.messages if message.role == "user")
         number = sum(message.role == "assistant" for message in request.messages)
         steps = [step.split() for step in [*CALLS[task], []][number]]
         return [await shop.act(f"ask {task} {number}"), *(call(f"shop.{name}", task=of) for name, of in steps)]
 
+    async def plan_or_verdict(request):
+        text = request.messages[-1].text
+        task, rounds = re.search(r"## The goal\n(\w+)", text)[1], text.count("## Round ")
+        if "verdict" in request.output_schema["properties"]:
+            verdict = "escalate" if task == "M" else "finish"
+            return {"verdict": verdict, "reason": await shop.act(f"judge {task} {rounds}")}
+        needed = [] if rounds else [f"shop.{step.split()[0]}" for turn in CALLS[task] for step in turn]
+        return {"plan": await shop.act(f"plan {task} {rounds + 1}"), "capabilities": needed}
+
     def on_event(event):
         if event.type == "model_replied" or (event.type == "tool_result" and event.data["text"] in TOOL_STEPS):
-            ledger.note("finished", event.data["text"])
+            if event.capability_id != "shop.book":  # What a tool calls is not recorded.
+                ledger.note("finished", event.data["text"])
+        elif event.type in ("plan_made", "reflected"):
+            ledger.note("finished", event.data.get("plan") or event.data["reason"])
 
-    builder = RegnexeAgentBuilder().with_plugin(shop).with_model(ScriptedModel(reply))
+    builder = RegnexeAgentBuilder().with_plugin(shop).with_model(ScriptedModel(reply)).with_strategy(strategy)
+    builder.with_roles({"lena": ["lead"]}).with_approvers({"shop.*": ["lead"]})
+    builder.with_dependency(Customer, lambda ctx: Customer(ctx.user_id))
     return builder.with_store(store).with_event_listener(on_event).build()
 
 
@@ -130,25 +178,30 @@ def new_key():
     return SessionKey("default", "ann", os.urandom(8).hex())
 
 
-async def carry_on(store, key, ledger, pause=0):
+async def carry_on(store, key, ledger, pause=0, strategy="loop"):
     """Take the run from wherever it is to its end, as a careful person would."""
-    async with shop_agent(store, ledger, pause) as agent:
+    async with shop_agent(store, ledger, pause, strategy) as agent:
         session = agent.create_session(*key)
         result = await (session.aresume() if await store.read(key) else session.ainvoke(GOAL))
         while result.status == "interrupted":
+            await session.asteer("Be quick.")
             result = await session.aresume([decide(approval, ledger) for approval in result.pending])
     assert (result.status, result.final_text) == ("completed", "ask Settle 2"), result
+    # A person who answers for a call that a crash cut short gives its text, but not its file.
+    assert result.files == [RECEIPT] or "print_receipt B" in ledger.steps("doubted")
 
 
 def decide(approval, ledger):
+    if approval.reason == "question":
+        return approval.respond(approval.question)
     step = f"{approval.capability_id.removeprefix('shop.')} {approval.arguments['task']}"
     if approval.reason == "outcome_unknown":
         assert step in EFFECTS, f"{step} is safe to repeat, and needs nobody's word"
         ledger.note("doubted", step, approval.id)
         if step in ledger.steps("ran"):
-            return approval.respond(step)
+            return approval.respond(step, by="lena")
     ledger.note("approved", step)
-    return approval.approve()
+    return approval.approve(by="lena")
 
 
 async def note_survivors(store, key, ledger):
@@ -159,6 +212,8 @@ async def note_survivors(store, key, ledger):
             ledger.note("finished", record["reply"]["parts"][0]["text"])
         elif record["type"] == "CallFinished" and record["text"] in TOOL_STEPS:
             ledger.note("finished", record["text"])
+        elif record["type"] in ("Planned", "Reflected"):
+            ledger.note("finished", record.get("plan") or record["reason"])
     return bool(records) and (records[-1].get("run"), records[-1].get("status")) != ("1", "completed")
 
 
@@ -188,7 +243,7 @@ def stopping_at(store, *texts, after=False):
     return StoppingStore(store, lambda _, records: any(all(t in r for t in texts) for r in records), after=after)
 
 
-async def stop_at_every_write(url, folder, *, after):
+async def stop_at_every_write(url, folder, *, after, strategy="loop"):
     """Stop one run at its first write, another at its second, and so on. Resume each, and sum their audits."""
     store, counts = open_store(url), Counter()
     try:
@@ -197,11 +252,11 @@ async def stop_at_every_write(url, folder, *, after):
             ledger = Ledger(folder / f"{key.session_id}.ledger")
             stopping = StoppingStore(store, lambda number, _, stop=stop: number == stop, after=after)
             with suppress(SessionError):
-                await carry_on(stopping, key, ledger)
+                await carry_on(stopping, key, ledger, strategy=strategy)
             if not stopping.stopped:
                 return counts
             await note_survivors(store, key, ledger)
-            await carry_on(store, key, ledger)
+            await carry_on(store, key, ledger, strategy=strategy)
             counts.update(audit(ledger), stops=1)
     finally:
         await store.aclose()

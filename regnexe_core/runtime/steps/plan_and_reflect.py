@@ -86,7 +86,7 @@ async def _plan(requester: ModelRequester) -> Record | None:
         *_rounds(run),
         fault and f"## Your last plan could not be used\n{fault}",
     )
-    reply = await _ask(requester, model, prompt, message, PLAN_SCHEMA)
+    reply = await _ask(requester, model, prompt, message, _plan_schema(candidates))
     try:
         answer = _read(reply, PLAN_SCHEMA)
         ids = _picked(context, run, answer["capabilities"], candidates)
@@ -147,6 +147,14 @@ async def _candidates(context: RunContext, run: Run) -> list[CapabilityDescripto
         kept = [*context.settings.pinned, *(last.planned.capability_ids[:CANDIDATES] if last else ())]
         found = [*filter(None, map(lookup_for(context, run), kept)), *await search(context, run, queries, CANDIDATES)]
     return list(by_wire_name([*private_tools(context, run), *found]).values())
+
+
+def _plan_schema(candidates: Sequence[CapabilityDescriptor]) -> Json:
+    """Return the plan's schema with the candidates' ids in it, so that a grammar can hold a model to those."""
+    if not candidates:
+        return PLAN_SCHEMA
+    ids = {"type": "array", "items": {"type": "string", "enum": [each.capability_id for each in candidates]}}
+    return {**PLAN_SCHEMA, "properties": {**PLAN_SCHEMA["properties"], "capabilities": ids}}
 
 
 def _listed(capability: CapabilityDescriptor) -> str:

@@ -26,10 +26,17 @@ from tests.support.crashes import (
 KILLS = Path(__file__).parents[3] / "benchmarks/kills.py"
 
 
-@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
-@pytest.mark.parametrize("url", ["memory", "sqlite:///{}/sessions.db"])
-async def test_a_run_stopped_at_every_write_repeats_no_effect_and_loses_no_step(url, after, tmp_path):
-    counts = await stop_at_every_write(url.format(tmp_path), tmp_path, after=after)
+@pytest.mark.parametrize(
+    ("url", "strategy", "after"),
+    [
+        ("memory", "plan", False),
+        ("memory", "plan", True),
+        ("memory", "loop", False),
+        ("sqlite:///{}/s.db", "loop", True),
+    ],
+)
+async def test_a_run_stopped_at_every_write_repeats_no_effect_and_loses_no_step(url, strategy, after, tmp_path):
+    counts = await stop_at_every_write(url.format(tmp_path), tmp_path, after=after, strategy=strategy)
     assert {name: counts[name] for name in FAULTS} == dict.fromkeys(FAULTS, 0)
     assert counts["stops"] > 50
     assert counts["outcome_unknown approvals"] >= len(EFFECTS)
