@@ -9,7 +9,6 @@ from regnexe_core import File
 from regnexe_core.extend import Message, Text
 
 INSTRUCTIONS = "Instructions from the user's chat client, to follow where your own allow it:\n\n"
-GOAL_WITHOUT_TEXT = "See the attached files."
 VOID_NOTICE = "\n\n[The text above broke off and is void. The answer starts again.]\n\n"
 """Neither protocol can take back text that was streamed, so this follows the text of a request that is retried."""
 
@@ -39,4 +38,4 @@ def split_conversation(turns: Sequence[ChatTurn]) -> tuple[ChatTurn, list[Messag
             history.append(Message("user", (*text, *each.files)))
         elif text:
             history.append(Message.of("assistant", each.text))
-    return ChatTurn("user", last.text if last.text.strip() else GOAL_WITHOUT_TEXT, last.files), history
+    return last, history

@@ -1,6 +1,7 @@
 """Reads the files that requests carry, and sends files as downloads. No URL is ever fetched."""
 
 import binascii
+import re
 from urllib.parse import quote, unquote_to_bytes
 
 from fastapi import HTTPException, Response
@@ -8,6 +9,8 @@ from fastapi import HTTPException, Response
 from regnexe_core import File
 from regnexe_core.extend import MAX_FILE_BYTES, media_type_of
 
+DATA_URL = re.compile(r"data:(?P<type>[^;,]{0,255})(?:;[^,]{0,255}?)??(?P<base64>;base64)?,", re.IGNORECASE)
+OTHER_URL = re.compile(r"[\w+.-]{1,32}:")
 DOWNLOAD_HEADERS = {
     # A file may be a web page that a tool or a stranger wrote. These keep a browser from running it as ours.
     "Content-Security-Policy": "sandbox; default-src 'none'",
@@ -16,32 +19,24 @@ DOWNLOAD_HEADERS = {
 }
 
 
-def file_from_base64(data: str, media_type: str, name: str, where: str) -> File:
-    """Decode a file. `where` names its place in the request, for the message of a 400 or a 413."""
+def decode_file(data: str, media_type: str, name: str, where: str) -> File:
+    """Return the file whose bytes are given as base64 or as a `data:` URL.
+
+    `where` names its place in the request. Raises 400 if it cannot be decoded or is another URL, and 413 if too large.
+    """
+    if url := DATA_URL.match(data):
+        data, media_type = data[url.end() :], media_type or url["type"]
+        if not url["base64"]:
+            return File(unquote_to_bytes(data), media_type or "text/plain", name)
+    elif OTHER_URL.match(data):
+        raise HTTPException(400, f"{where} is a URL, and this server fetches none. Send the bytes, as a data: URL.")
+    data = "".join(data.split())  # Tools such as base64(1) break their output into lines.
+    if (size := len(data) * 3 // 4 - data[-2:].count("=")) > MAX_FILE_BYTES:
+        raise HTTPException(413, f"{where} has {size:,} bytes, and a file may have {MAX_FILE_BYTES:,}.")
     try:
-        # Tools such as base64(1) break their output into lines.
-        content = binascii.a2b_base64("".join(data.split()), strict_mode=True)
+        return File(binascii.a2b_base64(data, strict_mode=True), media_type or media_type_of(name), name)
     except ValueError as error:
         raise HTTPException(400, f"{where} is not valid base64: {error}.") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise HTTPException(413, f"{where} has {len(content):,} bytes, and a file may have {MAX_FILE_BYTES:,}.")
-    return File(content, media_type or media_type_of(name), name)
-
-
-def file_from_url(url: str, name: str, where: str) -> File:
-    """Decode a `data:` URL. Any other URL is refused with 400."""
-    header, comma, data = url.partition(",")
-    if not (comma and is_data_url(header)):
-        raise HTTPException(400, f"{where} is a URL, and this server fetches none. Send the bytes, as a data: URL.")
-    media_type = header[len("data:") :].partition(";")[0]
-    if header.lower().endswith(";base64"):
-        return file_from_base64(data, media_type, name, where)
-    return File(unquote_to_bytes(data), media_type or "text/plain", name)
-
-
-def is_data_url(text: str) -> bool:
-    """Return whether the text starts as a `data:` URL does."""
-    return text[: len("data:")].lower() == "data:"
 
 
 def download(file: File) -> Response:

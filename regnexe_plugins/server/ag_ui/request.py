@@ -8,7 +8,7 @@ from fastapi import HTTPException
 
 from regnexe_core import Approval, Decision, File
 from regnexe_plugins.server.chat import ChatTurn
-from regnexe_plugins.server.files import file_from_base64, file_from_url
+from regnexe_plugins.server.files import decode_file
 
 APPROVAL_SCHEMA = {
     "type": "object",
@@ -70,8 +70,6 @@ def _turn(role: str, content: str | Sequence[ag.ContentPart] | None, where: str)
 
 def _file(source: ag.PartSource, metadata: Any, where: str) -> File:
     name = str(metadata.get("filename") or metadata.get("name") or "") if isinstance(metadata, dict) else ""
-    if isinstance(source, ag.DataSource):
-        return file_from_base64(source.value, source.mime_type, name, where)
-    if isinstance(source, ag.UrlSource):
-        return file_from_url(source.value, name, where)
+    if isinstance(source, ag.DataSource | ag.UrlSource):
+        return decode_file(source.value, source.mime_type or "", name, where)
     raise HTTPException(400, f"{where} names a file that is kept at a vendor. Send its bytes instead.")

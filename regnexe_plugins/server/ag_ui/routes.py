@@ -15,7 +15,7 @@ from regnexe_plugins.server.encoding import json_text
 from regnexe_plugins.server.errors import describe_error
 from regnexe_plugins.server.runs import Run, Runs, ServerRuns
 from regnexe_plugins.server.schemas.requests import SessionId
-from regnexe_plugins.server.streams import KEEP_ALIVE, Batches, EventStream, is_end
+from regnexe_plugins.server.streams import KEEP_ALIVE, Batches, EventStream, is_end, last_end
 
 router = APIRouter(tags=["ag-ui"])
 MAX_INLINE_BYTES = 5 * 1024 * 1024
@@ -39,7 +39,7 @@ async def run_agent(runs: ServerRuns, user_id: User, body: AgUiRequest) -> Event
             run = await _answer_interrupts(runs, session, body.resume)
             batches = runs.streams.follow(session, after, run.task if run else None)
         else:
-            run = await _start_or_resume(runs, session, body, is_new=not earlier)
+            run = await _start_or_resume(runs, session, body, earlier)
             after, batches = run.after, runs.events(run)
     except (RegnexeError, HTTPException) as error:
         if isinstance(error, HTTPException) and error.status_code in (429, 503):
@@ -51,12 +51,14 @@ async def run_agent(runs: ServerRuns, user_id: User, body: AgUiRequest) -> Event
     return EventStream(_frames(session, run, translator, batches))
 
 
-async def _start_or_resume(runs: Runs, session: Session, body: AgUiRequest, is_new: bool) -> Run:
-    if not is_new and not (body.messages and body.messages[-1].role == "user"):
+async def _start_or_resume(runs: Runs, session: Session, body: AgUiRequest, earlier: Sequence[Event]) -> Run:
+    if earlier and not (body.messages and body.messages[-1].role == "user"):
         return await runs.resume(session)
     # A client sends the whole conversation each time, but a session that exists already has it.
-    goal, history = split_conversation(turns_of(body.messages if is_new else body.messages[-1:]))
-    text = with_context(goal.text, body.context)
+    goal, history = split_conversation(turns_of(body.messages[-1:] if earlier else body.messages))
+    end = last_end(earlier)
+    is_answer = end and end.data["result"].pending  # A message that answers a question must stay as it was typed.
+    text = goal.text if is_answer else with_context(goal.text, body.context)
     return await runs.start(session, text, streamed=True, files=goal.files, history=history)
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from regnexe_core import File
 from regnexe_plugins.server.chat import ChatTurn
-from regnexe_plugins.server.files import file_from_base64, file_from_url, is_data_url
+from regnexe_plugins.server.files import decode_file
 
 MODEL = "regnexe"
 MODEL_WITHOUT_TOOLS = "regnexe-no-tools"
@@ -109,12 +109,10 @@ def _turn(message: ChatMessage, where: str) -> ChatTurn:
 def _file(part: ChatPart, where: str) -> File:
     match part:
         case ChatPart(type="image_url", image_url=ImageUrl(url=url) | str(url)):
-            return file_from_url(url, "", where)
+            return decode_file(url, "", "", where)
         case ChatPart(type="file", file=InputFile(file_data=str(data), filename=name)):
-            if is_data_url(data):
-                return file_from_url(data, name or "", where)
-            return file_from_base64(data, "", name or "", where)
+            return decode_file(data, "", name or "", where)
         case ChatPart(type="input_audio", input_audio=InputAudio(data=data, format=format)):
-            return file_from_base64(data, "", f"audio.{format}", where)
+            return decode_file(data, "", f"audio.{format}", where)
     expected = "text, an image_url, a file with file_data, or input_audio"
     raise HTTPException(400, f"{where} is a part of type {part.type!r:.40} that cannot be read. Send {expected}.")

@@ -30,7 +30,12 @@ async def list_approvals(runs: ServerRuns, sessions: UserSessions, user_id: User
     return Json(await sessions.pending(await runs.agent.aapprovals(user_id, app_id=runs.app_id, include_own=True)))
 
 
-@router.post("/approvals/{approval_id}", **STARTS_A_RUN)
+@router.post(
+    "/approvals/{approval_id}",
+    status_code=202,
+    response_model=responses.Started | responses.Decided,
+    responses={200: {"model": responses.Result | responses.Decided, "description": "How the run ended, with `wait`"}},
+)
 async def decide_approval(
     runs: ServerRuns, sessions: UserSessions, user_id: User, approval_id: str, body: requests.OneDecision
 ) -> Json:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from regnexe_core import Approval, Decision, DirectCall, File
 from regnexe_core.extend import MAX_FILES
-from regnexe_plugins.server.files import file_from_base64
+from regnexe_plugins.server.files import decode_file
 
 # A session's id is one segment of a URL's path, so it cannot hold a slash or consist of dots alone.
 SessionId = Annotated[str, Field(max_length=512, pattern=r"^\.*[^./\x00-\x1f][^/\x00-\x1f]*$")]
@@ -39,7 +39,7 @@ class Waitable(Body):
 
 
 class Upload(Body):
-    """A file, with its bytes in `data` as base64. Without `media_type`, the extension of `name` gives it."""
+    """A file, with its bytes in `data` as base64 or a `data:` URL. Without `media_type`, the extension of `name` gives it."""
 
     data: str
     name: str = ""
@@ -54,7 +54,7 @@ class WithFiles(Body):
     def decoded_files(self) -> list[File]:
         """Return the files. Raises 400 for one that is not base64, and 413 for one that is too large."""
         return [
-            file_from_base64(each.data, each.media_type, each.name, f"files[{index}].data")
+            decode_file(each.data, each.media_type, each.name, f"files[{index}].data")
             for index, each in enumerate(self.files)
         ]
 

@@ -4,10 +4,10 @@ const { HttpAgent } = require("@ag-ui/client");
 
 const agents = new Map();
 
-async function run({ url, token, threadId, messages, parameters }) {
-  const key = `${token} ${threadId}`;
-  if (!agents.has(key)) agents.set(key, new HttpAgent({ url, threadId, headers: { Authorization: `Bearer ${token}` } }));
-  const agent = agents.get(key);
+async function run({ page, url, token, threadId, messages, parameters }) {
+  const headers = { Authorization: `Bearer ${token}` };
+  if (!agents.has(page)) agents.set(page, new HttpAgent({ url, threadId, headers }));
+  const agent = agents.get(page);
   const report = { events: [], warnings: [], failure: null };
   console.warn = console.error = (...parts) => report.warnings.push(parts.join(" "));
   agent.addMessages(messages.map((message) => ({ id: crypto.randomUUID(), ...message })));

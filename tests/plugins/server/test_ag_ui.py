@@ -29,6 +29,11 @@ class Thread:
     def __init__(self, node, api, user, id):
         self._node, self.api, self.id = node, api, id
         self._address = {"url": f"{api.base_url}/ag-ui", "token": user, "threadId": id}
+        self.reload()
+
+    def reload(self):
+        """Start again with a client that knows nothing but the thread's id."""
+        self._address["page"] = os.urandom(8).hex()
 
     def run(self, *messages, **parameters):
         """Run the agent, and return its last event."""
@@ -160,6 +165,17 @@ def test_a_question_is_an_interrupt_whose_answer_must_fit(thread, model):
     assert "does not fit" in thread.answer("red")["message"]
     thread.answer(7)
     assert (thread.said("tool"), thread.said("assistant")) == (["7"], ["Order 7."])
+
+
+def test_a_reloaded_page_gets_its_interrupt_back_or_answers_with_a_message(thread, model):
+    model.play([call("office.choose_order"), "Order 7."])
+    thread.say("Refund")
+    asked = thread.interrupts
+    thread.reload()
+    assert thread.run()["outcome"]["interrupts"] == asked
+    thread.reload()
+    thread.say("7", context=[{"description": "The open page", "value": "/orders"}])
+    assert thread.said("assistant") == ["Order 7."]
 
 
 def test_a_sub_agent_is_suspended_at_its_interrupts_and_carries_on(thread, model, office):

@@ -45,6 +45,16 @@ def test_an_attached_file_reaches_a_tool_by_its_name(ann, model):
     assert (shown["name"], shown["media_type"], shown["size"]) == ("notes.txt", "text/plain", 20_000)
 
 
+@pytest.mark.parametrize(
+    "data",
+    ["data:text/csv;base64,YSxi", "DATA:text/csv;charset=utf-8;BASE64,YSxi", "data:text/csv;charset=utf-8,a,%62"],
+)
+def test_a_file_may_come_as_a_data_url(ann, data):
+    session_id = ann.post("/api/sessions").json()["session_id"]
+    weigh = {"capability_id": "office.weigh", "arguments": {"file": "file.csv"}}
+    assert run(ann, session_id, None, files=[{"data": data}], **weigh)["final_text"] == "3"
+
+
 def test_only_the_sessions_user_downloads_a_file_and_no_browser_runs_it(users, ann, model):
     model.play([call("office.chart"), "Drawn.", "Hello."])
     result = run(ann, "out")
@@ -67,6 +77,7 @@ def test_only_the_sessions_user_downloads_a_file_and_no_browser_runs_it(users, a
         ({"goal": None, "capability_id": "office.weigh", "arguments": {"data": "x" * 2001}}, 413),
         ({"files": [upload(b"x")] * 101}, 422),
         ({"files": [{"url": "http://127.0.0.1:9/a.png"}]}, 422),
+        ({"files": [{"data": "http://127.0.0.1:9/a.png"}]}, 400),
         ({"files": [{"data": "not base64!"}]}, 400),
         ({"files": [upload(b"x") | {"media_type": "text/plain\r\nSet-Cookie: a=b"}]}, 400),
         ({"output_schema": {"type": "no such type"}}, 400),
