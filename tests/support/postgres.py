@@ -12,7 +12,7 @@ PASSWORD = "scratch-cluster-password"
 _OWNER = "postgres" if os.geteuid() == 0 else None  # The server refuses to run as root.
 
 
-def _programs():
+def postgres_programs():
     found = shutil.which("pg_ctl") or max(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=None)
     return found and Path(found).resolve().parent
 
@@ -20,7 +20,7 @@ def _programs():
 def postgres_missing():
     if not find_spec("psycopg"):
         return "needs the postgres extra"
-    return None if _programs() else "needs PostgreSQL's server programs, such as Debian's postgresql"
+    return None if postgres_programs() else "needs PostgreSQL's server programs, such as Debian's postgresql"
 
 
 class Postgres:
@@ -77,7 +77,7 @@ class Postgres:
             settings.write(f"fsync = {self._fsync}\n")
 
     def _run(self, program, *arguments):
-        command = [_programs() / program, "--pgdata=data", *arguments]
+        command = [postgres_programs() / program, "--pgdata=data", *arguments]
         done = subprocess.run(command, cwd=self._folder, user=_OWNER, capture_output=True, text=True, timeout=90)
         log = self._folder / "log"
         assert done.returncode == 0, done.stderr + (log.read_text()[-2000:] if log.exists() else "")

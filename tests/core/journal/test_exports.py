@@ -7,6 +7,7 @@ import pytest
 from regnexe_core import SessionError, tool
 from regnexe_core.testing import ScriptedModel, call
 from tests.support.agents import with_tools
+from tests.support.stores import PICTURE, office
 
 
 @pytest.fixture
@@ -85,3 +86,17 @@ def test_sessions_are_listed_and_deleted_by_their_user(shop):
         assert [each.user_id for each in agent.sessions("shop", None)] == ["bob", "ann"]
         assert (ann.delete(), ann.delete(), ann.events(), ann.result()) == (True, False, [], None)
         assert [each.user_id for each in agent.sessions("shop", None)] == ["bob"]
+
+
+@pytest.mark.parametrize(
+    ("files", "words"), [({}, "missing"), ({PICTURE.digest: "AAAA"}, "damaged"), ({PICTURE.digest: 7}, "not a whole")]
+)
+def test_an_export_whose_file_is_missing_or_damaged_is_refused(files, words):
+    with office("memory") as agent:
+        session = agent.create_session()
+        session.invoke("Look", files=[PICTURE])
+        exported = json.loads(session.serialize())
+        session.delete()
+        with pytest.raises(SessionError, match=words):
+            agent.restore_session(json.dumps(exported | {"files": files}))
+        assert agent.sessions() == []
