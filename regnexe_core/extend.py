@@ -2,6 +2,7 @@
 
 from regnexe_core.agent.channels import plugin_data_folder
 from regnexe_core.agent.reloading import PluginWatcher
+from regnexe_core.agent.settings import data_folder
 from regnexe_core.concurrency.background_loop import BackgroundLoop, run_despite_exits
 from regnexe_core.concurrency.forks import on_fork
 from regnexe_core.concurrency.processes import Process
@@ -19,6 +20,7 @@ from regnexe_core.plugins.descriptors import plugin_of
 from regnexe_core.plugins.files import MAX_FILE_BYTES, MAX_FILES, media_type_of
 from regnexe_core.plugins.results import Content, to_content
 from regnexe_core.plugins.tools import Prompt, ToolSource
+from regnexe_core.runtime.capabilities.skill_files import argument_names, bundled_bytes, bundled_files, with_arguments
 from regnexe_core.runtime.engine import Broadcasting, Engine
 from regnexe_core.runtime.events import EventData, EventType
 from regnexe_core.runtime.loop import run_loop
@@ -76,7 +78,11 @@ __all__ = [
     "UserMarketplace",
     "VendorSpec",
     "Worker",
+    "argument_names",
+    "bundled_bytes",
+    "bundled_files",
     "call_on_loop",
+    "data_folder",
     "environment_without_keys",
     "hookimpl",
     "media_type_of",
@@ -86,4 +92,5 @@ __all__ = [
     "run_despite_exits",
     "run_loop",
     "to_content",
+    "with_arguments",
 ]

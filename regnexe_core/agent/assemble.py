@@ -5,6 +5,7 @@ import pkgutil
 import sys
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,10 @@ def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:
         marketplace.problems.append(problem)
     if loaded.named or loaded.discovered or not options.runs_nothing:
         check_mentions(marketplace, loaded, configs, rules)
+    for plugin in installed_plugins(marketplace):
+        with suppress(PluginError):  # The wrong config of a plugin that was only discovered is reported on first use.
+            for id in configs.disabled_ids(plugin):
+                marketplace.disable(id)
 
     choice = options.store or settings.store or "memory"
     store = choice if not isinstance(choice, str) else choose("store", choice, STORES, hooks)(choice)

@@ -33,6 +33,13 @@ class Configs:
                 "Declare one with @plugin(config=...), and pass the class, not an instance."
             )
 
+    def disabled_ids(self, plugin: PluginDescriptor) -> list[str]:
+        """Return the ids of the capabilities that a plugin's config turns off. Raises `PluginError` as `fill` does."""
+        if not plugin.disables_by_config or (code := code_of(plugin)).disabled is None:
+            return []
+        config = self.fill(plugin, code.config) if plugin.configurable and code.config else code.subject.config
+        return [f"{plugin.plugin_id}.{name}" for name in code.disabled(config)]
+
     def fill(self, plugin: PluginDescriptor, model: type[BaseModel]) -> BaseModel:
         """Return a plugin's validated config. Raises `PluginError`, which names fields and never shows values."""
         id = plugin.plugin_id

@@ -1,6 +1,6 @@
 """One capability as data, and the code that stands behind a plugin's capabilities."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import InitVar, dataclass, field, fields
 from enum import StrEnum
 from typing import Any, Literal
@@ -66,6 +66,8 @@ class CapabilityDescriptor:
     """The JSON Schema of a sub-agent's answer, or of a tool's result where its return type gives one."""
     strategy: StrategyName | None = None
     """How a sub-agent pursues its task, if it says so. `None` and "loop" both mean the plain loop."""
+    written_parameters: dict[str, Any] | None = field(default=None, hash=False, repr=False)
+    """The schema of a `Tool` as its author wrote it, if that has `$defs`. `parameters` has them inlined for models."""
     source: str = field(default="", compare=False)
     """Where it was written, for error messages."""
     # The link to the plugin is an InitVar and not a field. That way `dataclasses.replace` carries it over to a copy,
@@ -118,5 +120,7 @@ class PluginCode:
     subject: Any = None
     """The plugin's class, or its instance if it came as one."""
     config: type[BaseModel] | None = None
+    disabled: Callable[[Any], Iterable[str]] | None = None
+    """Gives the names of the capabilities that a config turns off."""
     members: list[Any] = field(default_factory=list)
     """The functions and classes that the plugin is made of, which a module scan must not also load alone."""

@@ -110,6 +110,7 @@ class Collector:
                 description=read.text(options, "description") or description,
                 tags=read.tags(options),
                 parameters=parameters.schema,
+                written_parameters=parameters.written_schema,
                 read_only=bool(options.get("read_only")),
                 idempotent=bool(options.get("idempotent")),
                 requires_approval=bool(options.get("requires_approval")),
@@ -166,6 +167,7 @@ class Collector:
                 "capabilities": tuple(_with_plugin_tags(each, tags) for each in self.public),
                 "private_tools": self.private,
                 "configurable": code.config is not None and isinstance(code.subject, type),
+                "disables_by_config": code.disabled is not None,
                 "_code": lambda: code,
             }
         if self.mistakes:

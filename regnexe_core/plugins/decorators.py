@@ -91,6 +91,7 @@ def plugin(
     instructions: str = "",
     config: type[BaseModel] | None = None,
     requires: Sequence[str] = (),
+    disabled: Callable[[Any], Sequence[str]] | None = None,
 ) -> Callable[[Class], Class]:
     """Make a class a plugin: a bundle of tools, skills and sub-agents whose ids start with `id`.
 
@@ -103,6 +104,8 @@ def plugin(
         instructions: A guide that is in the system prompt while any of the plugin's capabilities is offered.
         config: A pydantic model. The constructor receives an instance of it, filled from the agent's settings.
         requires: The plugins that this one needs, such as "crm>=1.2,<2". "regnexe>=0.2" checks Regnexe itself.
+        disabled: A function from the config to the names of the capabilities that it turns off. They are disabled when
+            an agent is built. For a plugin that is given as an instance, the config is its attribute `config`.
     """
     return _marker("plugin", **locals())
 

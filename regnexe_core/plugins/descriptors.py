@@ -50,6 +50,8 @@ class PluginDescriptor:
     """Where it was written, for error messages."""
     configurable: bool = False
     """Whether the agent constructs it from a `config` model."""
+    disables_by_config: bool = False
+    """Whether its config can turn some of its capabilities off."""
     connects: bool = False
     """Whether its tools are known only once it has connected, as those of an MCP server are."""
     grants: Mapping[str, Any] | None = None

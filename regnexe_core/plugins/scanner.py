@@ -29,6 +29,7 @@ def describe(thing: Any, place: str = "") -> PluginDescriptor:
         return _describe_lone_tool(thing, cls, place)
     collector = Collector(mark.options["id"], mark.place)
     collector.code.subject, collector.code.config = thing, mark.options.get("config")
+    collector.code.disabled = mark.options.get("disabled")
     options = _options_of(cls, mark)
     if thing is cls:
         collector.check_constructor(cls, mark)

@@ -48,7 +48,7 @@ class FileSystemConfig(BaseModel):
 
 
 def _unless_read_only(arguments: dict[str, Any], ctx: ToolContext) -> bool:
-    """Nobody is asked to approve what will be refused anyway."""
+    """A read-only plugin's changing tools can be enabled again. They then refuse, so nobody is asked to approve."""
     return not ctx.plugin.config.read_only
 
 
@@ -57,6 +57,7 @@ def _unless_read_only(arguments: dict[str, Any], ctx: ToolContext) -> bool:
     description="Read, search and change the files under one folder",
     instructions=INSTRUCTIONS,
     config=FileSystemConfig,
+    disabled=lambda config: ["create_file", "edit_file", "delete_file", "move_file"] if config.read_only else [],
 )
 class FileSystem:
     """Reads, searches and changes the files under the folder `root`. Each change needs approval.

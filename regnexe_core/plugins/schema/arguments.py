@@ -35,6 +35,8 @@ class Parameters:
     """The type of each `Injected` parameter, by the parameter's name."""
     fixed: tuple[str, ...] = ()
     """The keywords that `functools.partial` has bound."""
+    written_schema: Json | None = None
+    """The schema with its `$defs`, if `schema` has them inlined."""
 
     def clean(self, arguments: Json) -> Json:
         """Return the arguments without the habits of models that would make a valid call fail.

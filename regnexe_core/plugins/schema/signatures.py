@@ -101,7 +101,8 @@ def schema_parameters(schema: Any, handler: Callable[..., Any]) -> Parameters:
     except (TypeError, ValueError, RecursionError) as error:
         raise PluginError(f"has parameters that are no valid JSON Schema: {str(error).splitlines()[0]}") from error
     contexts, dependencies = _filled_by_agent(_annotated_parameters(handler, parameters.fixed))
-    return replace(parameters, schema=shown, contexts=contexts, dependencies=dependencies)
+    written = None if shown is schema else schema
+    return replace(parameters, schema=shown, written_schema=written, contexts=contexts, dependencies=dependencies)
 
 
 def return_schema(function: Callable[..., Any], names: Mapping[str, Any]) -> Json | None:

@@ -3,7 +3,7 @@ import pytest
 from regnexe_core import PluginError
 from regnexe_core.testing import ScriptedModel, call
 from regnexe_plugins.filesystem import FileSystem
-from tests.support.agents import with_plugins
+from tests.support.agents import ids, run, with_plugins
 
 CHANGES = [
     ("create_file", {"path": "new"}),
@@ -21,6 +21,19 @@ def test_a_change_asks_or_in_read_only_mode_is_refused_unasked(root, tool, argum
     with with_plugins(FileSystem(root=root, read_only=read_only)).with_model(model).build() as agent:
         assert agent.invoke("Go.").status == status
     assert {file.name: file.read_text() for file in root.iterdir()} == {"f": "a"}
+
+
+@pytest.mark.parametrize("configured", [False, True])
+def test_a_read_only_plugin_offers_no_change_and_rules_may_still_name_one(root, configured):
+    builder = with_plugins(FileSystem if configured else FileSystem(root, read_only=True))
+    if configured:
+        builder.with_plugin_config("filesystem", {"root": root, "read_only": True})
+    builder.with_interrupt_on({"filesystem.delete_file": True})
+    offered = {name.replace("__", ".") for name in run(builder, ["Done."]).requests[0].tools}
+    assert "filesystem.view_file" in offered
+    assert offered.isdisjoint(f"filesystem.{tool}" for tool, _ in CHANGES)
+    with builder.build() as agent:
+        assert ids(agent) == offered
 
 
 def test_edits_in_one_reply_all_land(root):
