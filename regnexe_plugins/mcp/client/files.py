@@ -11,34 +11,37 @@ from regnexe_core import PluginError
 Entries = dict[str, dict[str, Any]]
 
 _ADDRESS_KEYS = ("command", "args", "env", "cwd", "url", "headers")
-_TYPES = ("stdio", "http", "streamable-http", "streamable_http", "streamablehttp")
+_TYPES = ("stdio", "http", "streamable-http", "streamable_http", "streamablehttp", "sse")
 
 
 def mcp_json_at(path: Path) -> Path:
+    """Return the path itself, or the `.mcp.json` in it if it is a folder."""
     path = path.expanduser().absolute()
     return path / ".mcp.json" if path.is_dir() else path
 
 
 def json_entries(file: Path) -> Entries:
+    """Return the servers of a `.mcp.json` by name, with or without the `mcpServers` wrapper."""
     document = _parsed(file, json.loads)
     return _entries(document.get("mcpServers", document) if isinstance(document, dict) else document, file)
 
 
 def toml_entries(file: Path) -> Entries:
+    """Return the `[mcp.NAME]` tables of a settings file by name."""
     return _entries(_parsed(file, tomllib.loads).get("mcp", {}), file)
 
 
 def address(entries: Entries, name: str, file: Path) -> dict[str, Any]:
-    """How to reach a server of a `.mcp.json`. The file may be someone else's, so it has no say in trust."""
+    """Return the settings that say how to reach a server. The file may be someone else's, so no others are read."""
     if name not in entries:
         raise PluginError(f"{file} has no MCP server {name!r}. It has: {', '.join(map(repr, entries)) or 'none'}.")
     entry = entries[name]
     if str(kind := entry.get("type") or "stdio").lower() not in _TYPES:
         raise PluginError(
-            f"MCP server {name!r} ({file}) has the type {kind!r}, which is not supported. "
-            "Use its 'stdio' command or its streamable 'http' address."
+            f"MCP server {name!r} ({file}) has the type {kind!r}, which is not supported. Use 'stdio', 'http' or 'sse'."
         )
-    return {key: entry[key] for key in _ADDRESS_KEYS if entry.get(key) is not None}
+    values = {key: entry[key] for key in _ADDRESS_KEYS if entry.get(key) is not None}
+    return values | {"transport": "sse"} if str(kind).lower() == "sse" else values
 
 
 def _parsed(file: Path, parse: Callable[[str], Any]) -> Any:

@@ -1,138 +1,133 @@
-"""Lists and calls the tools of one server, connecting again when it has gone."""
+"""Keeps one working connection to a server, and its listing: it reconnects, restarts and backs off."""
 
 import asyncio
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+import time
+from collections.abc import Mapping
+from dataclasses import replace
 
-import httpx2
-from mcp import types
-from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
-from regnexe_core import PluginError, ToolError
-from regnexe_core.extend import OutcomeUnknown
-from regnexe_plugins.mcp.client.connection import Connection
-from regnexe_plugins.mcp.client.results import result_text, result_value
-from regnexe_plugins.mcp.client.settings import Settings
+from regnexe_core import PluginError
+from regnexe_core.extend import SessionKey
+from regnexe_plugins.mcp.client.connection import Connection, Server
+from regnexe_plugins.mcp.client.listing import Listing, fetch_listing
 
-MAX_PAGES = 1_000
-MAX_TOOLS = 20_000
-
-
-class _NotDelivered(ToolError):
-    pass
+FIRST_BACK_OFF_SECONDS = 5
+MAX_BACK_OFF_SECONDS = 300
+RETRY_WAIT_SECONDS = 2
+"""How long a caller waits for a server that timed out before. The attempt then goes on without the caller."""
 
 
 class Link:
-    def __init__(self, name: str, settings: Settings, root: Path | None) -> None:
-        self._name = name
-        self._label = f"MCP server {name!r}"
-        self._settings = settings
-        self._root = root
-        self._connection: Connection | None = None
-        self._tools: list[types.Tool] | None = None
+    """The way to one server for all who share its credentials. Only its attributes are read from other threads."""
+
+    def __init__(self, server: Server) -> None:
+        self.listing: Listing | None = None
+        self.failure: str | None = None
+        """Why the latest attempt to connect and list failed."""
+        self.last_used = time.monotonic()
+        self._server = server
+        self._connections: list[Connection] = []
+        """The latest comes last. Earlier ones stay until their requests have ended."""
         self._listed_at: tuple[Connection, int] | None = None
-        self._connecting = asyncio.Lock()
-        self._listing = asyncio.Lock()
+        self._attempt: asyncio.Task[None] | None = None
+        self._back_off = 0.0
+        self._retry_at = 0.0
 
-    def current_tools(self) -> list[types.Tool] | None:
-        """None if the server must be asked. A dead server keeps its tools: a call to one brings it back."""
-        connection = self._connection
-        if connection and connection.is_open and self._listed_at != (connection, connection.changes):
-            return None
-        return self._tools
+    @property
+    def is_ready(self) -> bool:
+        """Whether the connection is open and responds, and the listing is up to date."""
+        if self._listed_at is None or self._attempt:
+            return False
+        connection, changes = self._listed_at
+        return connection.is_open and not connection.may_hang and connection.changes == changes
 
-    async def list_tools(self) -> list[types.Tool]:
-        async with self._listing:
-            if (tools := self.current_tools()) is not None:
-                return tools
-            connection = await self._connected(PluginError)
-            changes = connection.changes
-            try:
-                async with asyncio.timeout(self._settings.connect_timeout):
-                    self._tools = await _all_pages(connection)
-            except Exception as error:
-                if isinstance(error, ConnectionClosedError | SessionNotFoundError):
-                    connection.drop()
-                    if self._tools is not None:
-                        return self._tools
-                raise PluginError(f"{self._label} did not list its tools: {connection.explain(error)}") from None
-            self._listed_at = (connection, changes)
-            return self._tools
+    @property
+    def is_idle(self) -> bool:
+        """Whether closing it would interrupt nothing."""
+        return self._attempt is None and all(each.is_idle for each in self._connections)
 
-    async def call(self, name: str, arguments: dict[str, Any], progress: Callable[[str], None]) -> Any:
-        try:
-            return await self._call(name, arguments, progress)
-        except _NotDelivered:
-            # Only now do we learn that an HTTP server has restarted. It has not seen the call, so this is no repeat.
-            return await self._call(name, arguments, progress)
-
-    async def _call(self, name: str, arguments: dict[str, Any], progress: Callable[[str], None]) -> Any:
-        connection = await self._connected(ToolError)
-
-        async def report(done: float, total: float | None, message: str | None) -> None:
-            count = f"{done:g}" + (f"/{total:g}" if total else "")
-            progress(connection.mask(f"{message} ({count})" if message else count))
-
-        try:
-            result = await connection.client.call_tool(name, arguments, progress_callback=report)  # type: ignore[arg-type]
-        except Exception as error:
-            raise self._failure(error, connection) from None
-        if result.is_error:
-            raise ToolError(connection.mask(result_text(result)) or "The tool failed and gave no reason.")
-        return result_value(result)
+    async def connection(self, session: SessionKey, headers: Mapping[str, str]) -> Connection:
+        """Return a connection that is ready, after connecting and listing if need be. Raises `PluginError`."""
+        self.last_used = time.monotonic()
+        if self.is_ready:
+            return self._connections[-1]
+        if self._attempt is None and self.last_used >= self._retry_at:
+            self._attempt = asyncio.create_task(self._prepare(session, headers))
+        if self._attempt:
+            await asyncio.wait([self._attempt], timeout=RETRY_WAIT_SECONDS if self._back_off else None)
+        if self.failure:
+            raise PluginError(self.failure)
+        return self._connections[-1]
 
     async def close(self) -> None:
-        if self._connection:
-            await self._connection.close()
+        """Close every connection, and wait until the server's process has ended."""
+        self.failure, self._retry_at = f"{self._server} is closed.", float("inf")
+        if attempt := self._attempt:
+            attempt.cancel()
+            await asyncio.wait([attempt])
+        await asyncio.gather(*(each.close() for each in self._connections))
 
-    async def _connected(self, fault: type[Exception]) -> Connection:
-        async with self._connecting:
-            if self._connection and self._connection.is_open:
-                return self._connection
-            await self.close()
-            self._connection = connection = Connection(self._name, self._settings, self._root)
+    async def _prepare(self, session: SessionKey, headers: Mapping[str, str]) -> None:
+        try:
+            if not await self._reuse(headers):
+                await self._list(await self._connect(session, headers), headers)
+            self.failure, self._back_off = None, 0
+        except PluginError as error:
+            self.failure = str(error)
+            # A quick failure costs a run nothing, so only a server that timed out is left alone for a while.
+            is_slow = isinstance(error.__cause__, TimeoutError)
+            self._back_off = min(2 * self._back_off or FIRST_BACK_OFF_SECONDS, MAX_BACK_OFF_SECONDS) if is_slow else 0
+            self._retry_at = time.monotonic() + self._back_off
+        finally:
+            self._attempt = None
+
+    async def _reuse(self, headers: Mapping[str, str]) -> bool:
+        """Bring the latest connection up to date, or return False if a new one is needed."""
+        if not self._connections or not (connection := self._connections[-1]).is_open:
+            return False
+        if connection.may_hang:
+            await connection.check_responds()
+        if connection.is_open and self._listed_at != (connection, connection.changes):
             try:
-                await connection.open()
-            except Exception as error:
-                raise fault(f"{self._label} did not connect: {connection.explain(error)}") from None
-            return connection
+                await self._list(connection, headers)
+            except PluginError as error:
+                if not isinstance(error.__cause__, ConnectionClosedError | SessionNotFoundError):
+                    raise
+        return connection.is_open
 
-    def _failure(self, error: Exception, connection: Connection) -> ToolError:
-        reason = connection.explain(error)
-        if _never_arrived(error):
-            connection.drop()
-            return _NotDelivered(f"{self._label} was not reached, so the tool did not run: {reason}")
-        if isinstance(error, ConnectionClosedError):
-            connection.drop()
-        if isinstance(error, ConnectionClosedError) or connection.failed_on_the_way(error):
-            return OutcomeUnknown(f"{self._label} was lost during the call, which may have taken effect: {reason}")
-        if isinstance(error, MCPError):
-            return ToolError(f"{self._label} answered with an error: {reason}")
-        return ToolError(f"{self._label} took the call, but its answer cannot be used: {reason}")
+    async def _connect(self, session: SessionKey, headers: Mapping[str, str]) -> Connection:
+        # A server that has hung is ended before its successor starts, since the two may need the same files.
+        await asyncio.gather(*(each.close() for each in self._connections if each.is_idle))
+        self._connections = [each for each in self._connections if not each.has_stopped]
+        server = self._server
+        try:
+            return await self._open(server, session, headers)
+        except PluginError as error:
+            if server.settings.transport or not self._connections[-1].refused_streamable_http():
+                raise
+            try:
+                older = replace(server, settings=server.settings.model_copy(update={"transport": "sse"}))
+                return await self._open(older, session, headers)
+            except PluginError:
+                raise error from None
 
+    async def _open(self, server: Server, session: SessionKey, headers: Mapping[str, str]) -> Connection:
+        self._connections.append(connection := Connection(server, session, headers))
+        try:
+            await connection.open()
+        except Exception as error:
+            raise PluginError(f"{server} did not connect: {connection.explain(error)}") from error
+        return connection
 
-def _never_arrived(error: Exception) -> bool:
-    cause = error.__cause__
-    if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
-        # A GET is an attempt to pick up the answer to a call that did arrive.
-        return cause.request.method == "POST"
-    return isinstance(error, SessionNotFoundError)
-
-
-async def _all_pages(connection: Connection) -> list[types.Tool]:
-    tools: list[types.Tool] = []
-    if connection.client.server_capabilities.tools is None:
-        return tools
-    cursor = None
-    seen: set[str] = set()
-    while True:
-        page = await connection.client.list_tools(cursor=cursor)
-        tools += page.tools
-        if len(tools) > MAX_TOOLS:
-            raise PluginError(f"it has more than {MAX_TOOLS:,} tools.")
-        if not (cursor := page.next_cursor):
-            return tools
-        if cursor in seen or len(seen) + 1 >= MAX_PAGES:
-            raise PluginError(f"its list goes in a circle or has more than {MAX_PAGES:,} pages.")
-        seen.add(cursor)
+    async def _list(self, connection: Connection, headers: Mapping[str, str]) -> None:
+        changes = connection.changes
+        connection.use_headers(headers)
+        try:
+            async with connection.deadline():
+                self.listing = await fetch_listing(connection.client.session)
+        except Exception as error:
+            if isinstance(error, ConnectionClosedError | SessionNotFoundError | TimeoutError):
+                connection.retire()
+            raise PluginError(f"{self._server} did not list its tools: {connection.explain(error)}") from error
+        self._listed_at = (connection, changes)

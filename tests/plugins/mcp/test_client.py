@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from regnexe_core import ToolError
+from regnexe_core import DirectCall, File, ToolError
 from regnexe_core.extend import OutcomeUnknown
 from regnexe_core.testing import ScriptedModel, call
 from regnexe_plugins.mcp import mcp_server
@@ -93,8 +93,8 @@ def test_text_and_structured_results_keep_their_shape(agent):
     assert agent.call("s.point", {}) == {"x": 1, "y": 2}
 
 
-def test_an_image_is_described(agent):
-    assert agent.call("s.picture", {}) == "[image: image/png, 3,000 bytes, not shown]"
+def test_an_image_arrives_as_a_file(agent):
+    assert agent.invoke(DirectCall("s.picture")).files == [File(b"x" * 3000, "image/png")]
 
 
 def test_a_tools_error_is_a_tool_error(agent):

@@ -70,7 +70,7 @@ def test_only_picks_servers_and_disabled_ones_are_left_out(tmp_path):
         (b"[]", "must map"),
         (b'{"a": "hunter2"}', "must be a table"),
         (b'{"a": {}}', "either `command`"),
-        (b'{"a": {"type": "sse", "url": "hunter2"}}', "'sse', which is not supported"),
+        (b'{"a": {"type": "ws", "url": "hunter2"}}', "'ws', which is not supported"),
         (b'{"a": {"command": "x", "env": {"KEY": ["hunter2"]}}}', "env.KEY"),
         (b'{"a": {"command": "x", "headers": {"KEY": "hunter2"}}}', "does not go with"),
     ],
