@@ -11,18 +11,20 @@ from regnexe_plugins.mcp.client.plugins import configured_servers, mcp_servers
 
 @hookimpl
 def regnexe_loaders() -> dict[str, Loader]:
+    """Load servers from a `.mcp.json` that is named, and from `regnexe.toml`."""
     return {"mcp": _load}
 
 
 @hookimpl
 def regnexe_commands() -> dict[str, Callable[..., Any]]:
-    from regnexe_plugins.mcp.server.command import mcp_command
+    """Add `regnexe mcp`."""
+    from regnexe_plugins.mcp.command import mcp_command
 
     return {"mcp": mcp_command}
 
 
 def _load(path: Path) -> list[PluginDescriptor] | None:
-    # Never a folder: to load someone's skills is no consent to run the programs that they name.
+    # A folder starts no server, because loading its skills is not consent to run the programs that it names.
     if path.is_dir():
         return None
     if path.name.lower() == "regnexe.toml":

@@ -1,73 +1,145 @@
-"""An agent's capabilities as an MCP server over stdio."""
+"""An agent as an ASGI app that speaks streamable HTTP to many users."""
 
 import asyncio
-import signal
-from contextlib import aclosing, suppress
-from importlib.metadata import version
+import ipaddress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from urllib.parse import urlsplit
 
-import anyio
-from mcp import types
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
 from mcp.server.context import ServerRequestContext
-from mcp.server.lowlevel import Server
-from mcp.server.stdio import stdio_server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
-from regnexe_core import DirectCall, RegnexeAgent, RegnexeError, ToolError
-from regnexe_core.extend import CommandOptions
-from regnexe_plugins.mcp.server.calls import Calls, Outcome, Progress
-from regnexe_plugins.mcp.server.catalogue import Catalogue, catalogue_of, instructions_of, tool_of
-from regnexe_plugins.mcp.server.streams import reserve_stdin, sendable
+from regnexe_core import RegnexeAgent, RegnexeError
+from regnexe_core.extend import Tokens
+from regnexe_plugins.mcp.server.handlers import AgentServer
 
-
-async def serve(options: CommandOptions) -> None:
-    """Serve until standard input closes, or a signal cancels this task."""
-    requests, progress = reserve_stdin(), Progress()
-    builder = options.builder().with_engine("local").with_event_listener(progress.report)
-    async with builder.build() as agent, aclosing(Calls(agent, progress)) as calls:
-        _cancel_on_signals()
-        server = await _Handlers(agent, calls, has_model=bool(options.model)).server()
-        async with stdio_server(requests, anyio.wrap_file(options.stdout())) as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
+Authenticate = Callable[[Request], Awaitable[str | None]]
 
 
-def _cancel_on_signals() -> None:
-    task = asyncio.current_task()
-    assert task
-    with suppress(NotImplementedError):  # Windows has no such handlers.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            task.get_loop().add_signal_handler(number, task.cancel)
+def create_app(
+    agent: RegnexeAgent,
+    *,
+    token: str | None = None,
+    tokens: Mapping[str, str] | None = None,
+    authenticate: Authenticate | None = None,
+    app_id: str = "default",
+    delegate: bool = True,
+    max_body_bytes: int = 4 * 1024 * 1024,
+) -> Starlette:
+    """Return an ASGI app that serves an agent over MCP at `/mcp`, and also at `/` so that it can be mounted there.
+
+    Args:
+        agent: The agent, which stays yours to close.
+        token: The bearer token of the user "default".
+        tokens: A bearer token for each user id.
+        authenticate: Is asked about a request that has none of those tokens, and returns a user id or None.
+        app_id: The app that the sessions of calls belong to.
+        delegate: Whether skills and sub-agents are offered as tools too, which needs the agent to have a model.
+        max_body_bytes: The size of the largest request.
+
+    Raises:
+        RegnexeError: No way to identify a user is given, or a token is faulty.
+    """
+    known = Tokens(tokens, token=token)
+    if not known and authenticate is None:
+        raise RegnexeError("The server is never open to all. Give it token=, tokens= or authenticate=.")
+    if max_body_bytes < 1:
+        raise RegnexeError("max_body_bytes must be at least 1.")
+    server = AgentServer(agent, _user_of, app_id=app_id, has_model=delegate, has_approvers=True)
+    endpoint = _Endpoint(server, known, authenticate, max_body_bytes)
+    app = Starlette(routes=[Route("/mcp", endpoint), Route("/", endpoint)], lifespan=lifespan)
+    app.state.endpoint = endpoint
+    return app
 
 
-class _Handlers:
-    def __init__(self, agent: RegnexeAgent, calls: Calls, *, has_model: bool) -> None:
-        self._agent, self._calls, self._has_model = agent, calls, has_model
-        self._catalogue: Catalogue = {}
+@asynccontextmanager
+async def lifespan(app: Starlette) -> AsyncIterator[None]:
+    """End the app's open calls and connections on exit. A host that mounts `app` enters this in its own lifespan."""
+    try:
+        yield
+    finally:
+        await app.state.endpoint.stop()
 
-    async def server(self) -> Server:
-        await self._refresh()
-        return Server(
-            "regnexe",
-            version=version("regnexe"),
-            instructions=instructions_of(self._catalogue),
-            on_list_tools=self._list_tools,
-            on_call_tool=self._call_tool,
-        )
 
-    async def _refresh(self) -> None:
-        await self._agent.aconnect()
-        self._catalogue = catalogue_of(self._agent.marketplace, has_model=self._has_model)
+class _Endpoint:
+    """Identifies the user of each request, and hands it to the SDK."""
 
-    async def _list_tools(
-        self, request: ServerRequestContext, params: types.PaginatedRequestParams | None
-    ) -> types.ListToolsResult:
-        await self._refresh()
-        return types.ListToolsResult(tools=[tool_of(name, each) for name, each in self._catalogue.items()])
+    def __init__(
+        self, server: AgentServer, tokens: Tokens, authenticate: Authenticate | None, max_body_bytes: int
+    ) -> None:
+        self._server, self._tokens, self._authenticate = server, tokens, authenticate
+        self._max_body_bytes = max_body_bytes
+        self._running: asyncio.Task[None] | None = None
 
-    async def _call_tool(self, request: ServerRequestContext, params: types.CallToolRequestParams) -> Outcome:
-        try:
-            # A name is looked up and never turned back into an id, so no spelling reaches what is not offered.
-            if params.name not in self._catalogue:
-                raise ToolError(f"There is no tool named {params.name!r:.200}. List the tools to see their names.")
-            goal = DirectCall(self._catalogue[params.name].capability_id, params.arguments or {})
-            return await self._calls.run(goal, request, params)
-        except RegnexeError as error:
-            return types.CallToolResult(content=[types.TextContent(text=sendable(str(error)))], is_error=True)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        user_id = self._tokens.user_of(request.headers.get("authorization", ""))
+        if _is_from_another_site(request):
+            return await _refusal(403, "This request comes from another site's page.")(scope, receive, send)
+        if not user_id and self._authenticate:
+            user_id = await self._authenticate(request)
+        if not user_id:
+            return await _refusal(401, "Send a valid token, as 'Authorization: Bearer TOKEN'.")(scope, receive, send)
+        if not isinstance(user_id, str):  # A function that returned True would make everyone the same user.
+            raise TypeError(f"authenticate must return a user id as text, or None, and not {type(user_id).__name__}.")
+        # The SDK lets only the user who opened an MCP session use it.
+        user = AuthenticatedUser(AccessToken(token="", client_id=user_id, scopes=[]))
+        await (await self._manager()).handle_request({**scope, "user": user}, receive, send)
+
+    async def stop(self) -> None:
+        if running := self._running:
+            self._running = None
+            running.cancel()
+            await asyncio.wait([running])
+
+    async def _manager(self) -> StreamableHTTPSessionManager:
+        # It starts with the first request, because a mounted app is not told when its host starts.
+        if self._running is None or self._running.done():
+            self._started: asyncio.Future[StreamableHTTPSessionManager] = asyncio.get_running_loop().create_future()
+            self._running = asyncio.create_task(self._run())
+        return await asyncio.shield(self._started)
+
+    async def _run(self) -> None:
+        manager = StreamableHTTPSessionManager(self._server, max_request_body_size=self._max_body_bytes)
+        async with aclosing(self._server), manager.run():
+            self._started.set_result(manager)
+            await asyncio.Event().wait()
+
+
+def _user_of(request: ServerRequestContext) -> str:
+    assert isinstance(request.request, Request)
+    return str(request.request.user.username)
+
+
+def _is_from_another_site(request: Request) -> bool:
+    """Return whether a browser sent this for a page that is not ours, as MCP requires a server to check.
+
+    A page whose own name has been pointed at this machine looks like ours, so a server that is reached over loopback
+    without a proxy takes only pages from loopback.
+    """
+    if (origin := request.headers.get("origin")) is None:
+        return False
+    with suppress(ValueError):
+        page, local_address = urlsplit(origin), (request.scope.get("server") or [""])[0]
+        if _is_loopback(local_address) and page.scheme != "https":
+            return not _is_loopback(page.hostname or "")
+        return page.netloc != request.headers.get("host")
+    return True
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    return False
+
+
+def _refusal(status: int, message: str) -> Response:
+    body = {"jsonrpc": "2.0", "id": None, "error": {"code": -32600, "message": message}}
+    return JSONResponse(body, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)

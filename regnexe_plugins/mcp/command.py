@@ -1,0 +1,62 @@
+"""`regnexe mcp`. Every command's help imports this file, so the SDK is imported only when the command runs."""
+
+import asyncio
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from regnexe_core import RegnexeError
+from regnexe_core.extend import CommandOptions, SessionKey, run_despite_exits
+
+
+def mcp_command(
+    options: CommandOptions,
+    action: Annotated[str | None, typer.Argument(metavar="[login|logout]", show_default=False)] = None,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", show_default=False)] = None,
+    http: Annotated[bool, typer.Option("--http", help="Serve streamable HTTP at /mcp, in place of stdio.")] = False,
+    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Where to listen. Default: 127.0.0.1.")] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="NUMBER", help="0 takes a free one. Default: 8001.")
+    ] = None,
+    user: Annotated[
+        str, typer.Option(metavar="ID", envvar="REGNEXE_USER", help="Who signs in, or is served over stdio.")
+    ] = "default",
+    app: Annotated[str | None, typer.Option(metavar="ID", envvar="REGNEXE_APP", help="That user's app.")] = None,
+) -> None:
+    """Offer the plugins to MCP clients, or sign in to an MCP server.
+
+    With no arguments it serves over standard input and output. `login NAME` signs in to the server [mcp.NAME] of
+    regnexe.toml, or to the one at a URL, and `logout NAME` forgets that sign-in.
+    """
+    require_extra()
+    if action not in (None, "login", "logout") or (action is None) != (name is None):
+        raise typer.BadParameter("give `login NAME`, `logout NAME`, or no argument to serve.")
+    if (not http and (host is not None or port is not None)) or (http and action):
+        raise typer.BadParameter("--host and --port go with --http, which takes no argument.")
+    if not user or app == "":
+        raise typer.BadParameter("--user and --app cannot be empty.")
+    if name is not None:
+        from regnexe_plugins.mcp.client.login import log_in, log_out
+
+        session = SessionKey(app or options.table("server").get("app_id", "default"), user, "")
+        act = log_in if action == "login" else log_out
+        print(asyncio.run(act(options.table("mcp"), name, session)))
+    elif http:
+        from regnexe_plugins.mcp.server.http import serve_http
+
+        run_despite_exits(serve_http(options, host, port, app))
+    else:
+        from regnexe_plugins.mcp.server.stdio import serve_stdio
+
+        with suppress(asyncio.CancelledError):  # A signal asked it to stop.
+            run_despite_exits(serve_stdio(options, app or "default", user))
+
+
+def require_extra() -> None:
+    """Raise `RegnexeError` unless the SDK is installed."""
+    if find_spec("mcp") is None:
+        raise RegnexeError(
+            "Serving MCP needs the official SDK. Where Regnexe is installed, run: pip install 'regnexe[mcp]'"
+        )
