@@ -23,6 +23,8 @@ class Journal:
         self.state = SessionState()
         self.on_written: Callable[[Record], None] | None = None
         self.on_read: Callable[[Record], None] | None = None
+        self.records_read = 0
+        """How many records came from other writers."""
         self._indexing: Indexing | None = store if is_indexing(store) else None
         self._may_skip: Callable[[int], bool] | None = None
         self._skipped = 0
@@ -133,7 +135,7 @@ class Journal:
             for text in texts:
                 record = decode(text)
                 fold_or_refuse(self.state, record, self.key)
-                self._last = text
+                self._last, self.records_read = text, self.records_read + 1
                 if self.on_read:
                     self.on_read(record)
         except UnreadableJournal:

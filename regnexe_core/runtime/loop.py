@@ -12,18 +12,26 @@ async def run_loop(
 ) -> None:
     """Perform ready steps side by side until `plan` names none. Set `wake` when someone else writes to the journal."""
     running: dict[str, asyncio.Task[None]] = {}
+    ended: list[str] = []
+
+    async def take(step: str) -> None:
+        try:
+            await perform(step)
+        finally:
+            ended.append(step)
+            wake.set()
+
     try:
         while True:
             wake.clear()
-            for step in [step for step, task in running.items() if task.done()]:
-                running.pop(step).result()
+            while ended:
+                running.pop(ended.pop()).result()
             ready = await plan()
             if not ready and not wake.is_set():  # If `wake` is set, the journal may have changed since the plan.
                 return
             for step in ready:
                 if step not in running:
-                    running[step] = asyncio.create_task(perform(step))
-                    running[step].add_done_callback(lambda _: wake.set())
+                    running[step] = asyncio.create_task(take(step))
             await wake.wait()
     finally:
         # Steps are still running only if the run was cancelled, ran out of time or raised an error.

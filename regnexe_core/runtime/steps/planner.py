@@ -37,6 +37,23 @@ def next_moves(context: RunContext) -> list[Move]:
     return [RunFinished(root.id, "interrupted") if root.goal.waiting else RunFinished(root.id, "limit", planner.limit)]
 
 
+def moves_after(context: RunContext, place: Run | Call) -> list[Move]:
+    """Return only the moves that follow from a step of this run or call, without walking the rest of the tree."""
+    planner = _Planner(context)
+    while context.root.status is None:
+        if isinstance(place, Run):
+            if place.status is None or place.parent is None:
+                return list(planner.moves_of(place))
+            place = place.parent
+        elif place.result is None:
+            return [] if place.waits else list(planner.moves_of_call(place))
+        elif place.run.calls:  # The other calls of its reply are unfinished.
+            break
+        else:
+            place = place.run
+    return []
+
+
 def model_step_id(run: Run) -> str:
     return f"{run.id}#{run.replies + 1}"
 
@@ -79,7 +96,7 @@ class _Planner:
         if run.calls:
             for call in run.calls:
                 if not (call.result or call.waits):
-                    yield from self._call_moves(call)
+                    yield from self.moves_of_call(call)
         elif record := None if run.steering else self._conclusion(run):
             yield record
         elif self._may_ask or run.asking:
@@ -130,7 +147,7 @@ class _Planner:
             answer = result_text(output.parse(answer))  # The caller gets the JSON alone, without a code fence.
         return RunFinished(run.id, "completed", answer)
 
-    def _call_moves(self, call: Call) -> Iterator[Move]:
+    def moves_of_call(self, call: Call) -> Iterator[Move]:
         run, most = call.run, self._limits.max_repeated_calls
         if call.delegated:
             yield from self._child_moves(call)

@@ -2,15 +2,18 @@
 
 import asyncio
 import time
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
 
 from regnexe_core.errors import ModelError, ModelSetupError, RegnexeError
 from regnexe_core.journal.records import Record, RunFinished
-from regnexe_core.journal.state import Run
+from regnexe_core.journal.state import Call, Run
 from regnexe_core.journal.store import Claim
 from regnexe_core.runtime.context import RunContext
 from regnexe_core.runtime.steps.model_request import ModelRequester
 from regnexe_core.runtime.steps.plan_and_reflect import plan_or_reflect
-from regnexe_core.runtime.steps.planner import LIMIT_ADVICE, model_step_id, next_moves, purpose_of
+from regnexe_core.runtime.steps.planner import LIMIT_ADVICE, Move, model_step_id, moves_after, next_moves, purpose_of
 from regnexe_core.runtime.steps.tool_call import make_call
 
 
@@ -21,15 +24,33 @@ class StepRunner:
         self._context = context
         self.failure: RegnexeError | None = None
         """Why the root run's model failed, if it did so in this process."""
+        self._under_way: OrderedDict[str, None] = OrderedDict()
+        self._ended: list[Run | Call] = []
+        """The runs and calls whose steps have ended since the last plan."""
+        self._records_read = 0
 
     async def plan(self, claim: Claim | None = None) -> list[str]:
-        """Record all that follows from the journal alone, then return the ready steps. With none, the run has ended."""
+        """Record all that follows from the journal alone, then return the ready steps. With none, the run has ended.
+
+        While this runner has steps under way, it may leave out those that it has listed before.
+        """
+        context, ended, self._ended = self._context, self._ended, []
+        if self._under_way and self._records_read == context.journal.records_read:
+            # Among thousands of parallel calls, walking the whole tree after each one would cost more than the calls.
+            ready = [step for place in ended for step in await self._advance(partial(moves_after, context, place), claim)]
+            if self._under_way and context.root.status is None:
+                return ready or [next(iter(self._under_way))]
+        self._records_read = context.journal.records_read
+        return await self._advance(partial(next_moves, context), claim)
+
+    async def _advance(self, moves: Callable[[], list[Move]], claim: Claim | None) -> list[str]:
+        """Write the records among the moves until only steps are left, and return those."""
         ready: list[str] = []
 
         def consequences() -> list[Record]:
-            moves = next_moves(self._context)
-            ready[:] = [move for move in moves if isinstance(move, str)]
-            return [move for move in moves if not isinstance(move, str)]
+            listed = moves()
+            ready[:] = [move for move in listed if isinstance(move, str)]
+            return [move for move in listed if not isinstance(move, str)]
 
         while await self._context.journal.write(consequences, claim):
             pass
@@ -37,33 +58,42 @@ class StepRunner:
 
     async def perform(self, step: str, claim: Claim | None = None) -> None:
         """Take one step, unless it has an outcome. The caller holds a claim that covers it."""
+        state = self._context.journal.state
+        if (place := state.calls.get(step) or state.runs.get(step.rpartition("#")[0])) is None:
+            return
+        self._under_way[step] = None
+        try:
+            await self._take_in_time(step, place, claim)
+        finally:
+            self._under_way.pop(step, None)
+            self._ended.append(place)
+
+    async def _take_in_time(self, step: str, place: Run | Call, claim: Claim | None) -> None:
         root, timeout = self._context.root, self._context.settings.limits.timeout
         left = timeout and timeout - root.goal.seconds - (time.time() - root.goal.last_at)
         deadline = asyncio.timeout(left)
         try:
             if left is None or left > 0:
                 async with deadline:
-                    return await self._take(step, claim)
+                    return await self._take(step, place, claim)
         except TimeoutError:
             if not deadline.expired():
                 raise
         ended = RunFinished(root.id, "limit", f"The run reached its timeout of {timeout:g} seconds. {LIMIT_ADVICE}")
         await self._context.journal.write(lambda: [] if root.status else [ended], claim)
 
-    async def _take(self, step: str, claim: Claim | None) -> None:
-        state, root = self._context.journal.state, self._context.root
+    async def _take(self, step: str, place: Run | Call, claim: Claim | None) -> None:
+        root = self._context.root
         if root.status:
             return
         await self._context.services.tool_sources.refresh(self._context.key)
         context = await self._context.for_step(claim)
-        if call := state.calls.get(step):
-            if call.run.goal is root.goal and call.is_ready:
-                await make_call(context, call)
-            return
-        run = state.runs.get(step.rpartition("#")[0])
-        if run and run.goal is root.goal and run.status is None and model_step_id(run) == step:
-            failure = await _ask_model(context, run)
-            if run is root:
+        if isinstance(place, Call):
+            if place.run.goal is root.goal and place.is_ready:
+                await make_call(context, place)
+        elif place.goal is root.goal and place.status is None and model_step_id(place) == step:
+            failure = await _ask_model(context, place)
+            if place is root:
                 self.failure = failure
 
 
