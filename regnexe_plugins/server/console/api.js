@@ -1,11 +1,16 @@
-// The HTTP API, found relative to this file so that the console works wherever the app is mounted.
+// Calls the HTTP API. Its address is relative to this file, so the console works wherever the app is mounted.
 
 import { parseJson } from "./json.js";
 
 const ROOT = new URL("../api/", import.meta.url);
 const TOKEN_KEY = `regnexe token ${ROOT.pathname}`;
 
-/** Tells of "online", "offline" and "refused" (the token), and "changed" when the approvals may have. */
+export const UNREACHABLE = "The server cannot be reached. Try again when the connection is back.";
+
+/**
+ * Sends the events "online" and "offline" after each request, "refused" when the token is not accepted, and "changed"
+ * when sessions or approvals may have changed.
+ */
 export const server = new EventTarget();
 export const announce = (type) => server.dispatchEvent(new Event(type));
 
@@ -17,30 +22,13 @@ export const token = {
 
 export const sessionPath = (id) => `sessions/${encodeURIComponent(id)}`;
 
-async function send(method, path, body, signal) {
-  const headers = new Headers({ Authorization: `Bearer ${token.get()}` });
-  if (body) headers.set("Content-Type", "application/json");
-  let response;
-  try {
-    response = await fetch(new URL(path, ROOT), { method, headers, body: body && JSON.stringify(body), signal });
-  } catch (error) {
-    if (signal?.aborted) throw error;
-    announce("offline");
-    throw new Error("The server cannot be reached. Try again when it is back.");
-  }
-  announce("online");
-  if (response.ok) return response;
-  if (response.status === 401) announce("refused");
-  const fault = await response.json().catch(() => null);
-  const message = fault?.error?.message ?? `The server answered ${response.status}.`;
-  throw Object.assign(new Error(message), { status: response.status });
-}
-
-export const get = async (path) => parseJson(await (await send("GET", path)).text());
-export const post = async (path, body = {}) => (await send("POST", path, body)).json();
+export const get = (path, query = {}) => send("GET", `${path}?${new URLSearchParams(query)}`).then(readJson);
+export const getBlob = async (path) => (await send("GET", path)).blob();
+export const post = (path, body = {}) => send("POST", path, body).then(readJson);
+export const patch = (path, body) => send("PATCH", path, body);
 export const remove = (path) => send("DELETE", path);
 
-/** The session's events past a position, until the server ends the stream. EventSource cannot send a token. */
+/** Yields a session's events past a position, until the server ends the stream. EventSource cannot send a token. */
 export async function* events(sessionId, after, signal) {
   const response = await send("GET", `${sessionPath(sessionId)}/events?after=${after}`, undefined, signal);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
@@ -48,20 +36,46 @@ export async function* events(sessionId, after, signal) {
   for (let read = await reader.read(); !read.done; read = await reader.read()) {
     const lines = (unfinished + read.value).split("\n");
     unfinished = lines.pop();
-    for (const line of lines) if (line.startsWith("data:")) yield parseJson(line.slice(5));
+    for (const line of lines) if (line.startsWith("data:")) yield parseJson(line.slice("data:".length));
   }
 }
 
-/** Runs `work` until `signal` aborts, pausing between turns. Gives a function that cuts the pause short. */
-export function repeat(work, pause, signal) {
+/** Runs `work` again and again until `signal` aborts. It pauses between turns, unless "changed" is announced. */
+export async function poll(work, pauseMs, signal) {
   let wake;
-  (async () => {
-    while (!signal.aborted) {
-      const woken = new Promise((resolve) => (wake = resolve));
-      await work();
-      setTimeout(wake, pause);
-      await woken;
-    }
-  })();
-  return () => wake();
+  server.addEventListener("changed", () => wake(), { signal });
+  while (!signal.aborted) {
+    const woken = new Promise((resolve) => (wake = resolve));
+    await work();
+    setTimeout(wake, pauseMs);
+    await woken;
+  }
 }
+
+/** Returns a successful response. Otherwise it throws an error, which has a `status` if the server answered. */
+async function send(method, path, body, signal) {
+  const sentToken = token.get();
+  const headers = new Headers({ Authorization: `Bearer ${sentToken}` });
+  if (body) headers.set("Content-Type", "application/json");
+  let response;
+  try {
+    response = await fetch(new URL(path, ROOT), { method, headers, body: body && JSON.stringify(body), signal });
+  } catch (error) {
+    if (signal?.aborted) throw error;
+    announce("offline");
+    throw new Error(UNREACHABLE);
+  }
+  announce("online");
+  if (response.ok) return response;
+  // A late answer to the previous user's request must not sign the next user out.
+  if (response.status === 401 && sentToken === token.get()) announce("refused");
+  throw Object.assign(new Error(await messageOf(response)), { status: response.status });
+}
+
+async function messageOf(response) {
+  if (response.status === 401) return "The server does not accept this token. Check it, or ask for a new one.";
+  const body = await response.json().catch(() => null);
+  return body?.error?.message ?? `The server answered with status ${response.status}. Try again in a moment.`;
+}
+
+const readJson = async (response) => (response.status === 204 ? null : parseJson(await response.text()));

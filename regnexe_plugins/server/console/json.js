@@ -1,29 +1,31 @@
-// JSON as a person must see it before approving it: every digit, and every character.
+// Reads and writes JSON so that a person sees what they approve: every digit and every character.
 
-import { el } from "./dom.js";
+/** Matches a character that is invisible or that changes the direction of text. Tabs and line feeds are ordinary. */
+export const HIDDEN_CHARACTER = /((?![\t\n])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}])/gu;
 
-const UNSEEN = /((?!\n)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}])/gu;
-
-const escapeUnit = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-const escape = (character) => character.split("").map(escapeUnit).join("");
-
-/** Keeps integers past 2^53, such as ids, from being rounded, in browsers that have JSON.rawJSON. */
-export function parseJson(text) {
-  const rounded = (value) => Number.isInteger(value) && !Number.isSafeInteger(value);
-  return JSON.parse(text, (_, value, read) => (rounded(value) && JSON.rawJSON ? JSON.rawJSON(read.source) : value));
+/** Returns a character as JSON escapes it, such as "\u202e". */
+export function escapeCharacter(character) {
+  const escapeUnit = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return character.split("").map(escapeUnit).join("");
 }
 
-export function typedJson(text, name) {
+/** Parses JSON. Integers past 2^53, such as ids, are not rounded in browsers that have JSON.rawJSON. */
+export function parseJson(text) {
+  const isRounded = (value) => Number.isInteger(value) && !Number.isSafeInteger(value);
+  return JSON.parse(text, (_, value, read) => (isRounded(value) && JSON.rawJSON ? JSON.rawJSON(read.source) : value));
+}
+
+/** Returns the object or the list that a text holds as JSON, or null if it holds neither. */
+export function structureIn(text) {
   try {
-    return parseJson(text);
-  } catch (error) {
-    throw new Error(`${name}: this is not JSON. ${error.message}`);
+    return /^\s*[[{]/.test(text) ? parseJson(text) : null;
+  } catch {
+    return null;
   }
 }
 
-export const jsonText = (value) => JSON.stringify(value, null, 2).replace(UNSEEN, escape);
+/** Returns whether a parsed value is a JSON object. */
+export const isObject = (value) => value instanceof Object && !Array.isArray(value);
 
-export function jsonBlock(value) {
-  const parts = JSON.stringify(value, null, 2).split(UNSEEN);
-  return el("pre", parts.map((part, index) => (index % 2 ? el("mark", escape(part)) : part)));
-}
+/** Returns indented JSON in which hidden characters are escapes. */
+export const jsonText = (value) => JSON.stringify(value, null, 2).replace(HIDDEN_CHARACTER, escapeCharacter);

@@ -1,71 +1,113 @@
-// Signing in, and which view the address asks for.
+// The console starts here. This file signs the user in and out, and shows the view that the address names.
 
 import { get, server, token } from "./api.js";
-import { chatView } from "./chat.js";
-import { attempt, el, errorLine, field, fill } from "./dom.js";
-import { inboxView, watchApprovals } from "./inbox.js";
-import { marketplaceView } from "./marketplace.js";
+import { historyView } from "./approvals/history.js";
+import { inboxView, watchApprovals } from "./approvals/inbox.js";
+import { chatView } from "./chat/view.js";
+import { marketplaceView } from "./marketplace/view.js";
+import { signInView } from "./sign-in.js";
+import { forgetEverything, stored } from "./storage.js";
+import { el, fill } from "./ui/dom.js";
+import { icon } from "./ui/icons.js";
+import { usageView } from "./usage.js";
 
-const VIEWS = new Map([["chat", chatView], ["marketplace", marketplaceView], ["approvals", inboxView]]);
-const one = (selector) => document.querySelector(selector);
+/** A view takes `{signal, user, id, parameters}` and returns its element. `signal` aborts when the view is left. */
+const VIEWS = new Map([
+  ["chat", { title: "Chat", view: chatView }],
+  ["marketplace", { title: "Marketplace", view: marketplaceView }],
+  ["approvals", { title: "Approvals", view: inboxView }],
+  ["history", { title: "History", view: historyView }],
+  ["usage", { title: "Usage", view: usageView }],
+]);
 
-let signedIn = null;
-let shown = null;
+const find = (selector) => document.querySelector(selector);
+const lastUser = stored("user");
+const waitingCount = el("span.count", { id: "count" });
 
-function display(view, ...rest) {
-  shown?.abort();
-  shown = new AbortController();
-  fill(one("main"), view(shown.signal, ...rest));
-  one("nav").hidden = one("#account").hidden = !signedIn;
-  (one("main [autofocus]") ?? one("main h1")).focus();
-}
-
-function showView() {
-  const [asked, id] = location.hash.slice(1).split("/");
-  const name = VIEWS.has(asked) ? asked : "chat";
-  for (const link of one("nav").children) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-  display(VIEWS.get(name), id ? decodeURIComponent(id) : undefined);
-}
-
-async function signIn() {
-  fill(one("#user"), (await get("me")).user_id);
-  signedIn?.abort();
-  signedIn = new AbortController();
-  watchApprovals(signedIn.signal, ({ length }) => fill(one("#count"), length > 0 && String(length)));
-  showView();
-}
-
-function signInView(_, reason) {
-  const error = fill(errorLine(), reason);
-  const input = el("input", { type: "password", required: true, autofocus: true, autocomplete: "off" });
-  const onsubmit = attempt(error, () => {
-    token.set(input.value);
-    return signIn();
-  });
-  const hint = "The one that regnexe serve printed, or that you were given. It is kept for this tab only.";
-  const parts = [el("h1", "Sign in"), field("Token", input, hint), error, el("button.primary", "Sign in")];
-  return el("form.card.stack.sign-in", { onsubmit }, parts);
-}
-
-function signOut(reason) {
-  signedIn?.abort();
-  signedIn = null;
-  token.forget();
-  display(signInView, reason);
-}
+/** The signed-in user's id, and a controller that aborts when they sign out. It is null while nobody is signed in. */
+let account = null;
+let currentView = null;
 
 function route() {
   if (location.hash.startsWith("#token=")) {
-    token.set(decodeURIComponent(location.hash.slice("#token=".length)));
+    token.set(decoded(location.hash.slice("#token=".length)));
     history.replaceState(null, "", location.pathname + location.search);
-  } else if (signedIn) return showView();
-  if (token.get()) signIn().catch((error) => display(signInView, error.message));
-  else display(signInView);
+  } else if (account) {
+    return showView();
+  }
+  if (token.get()) signIn().catch((error) => signOut(error.message));
+  else signOut();
 }
 
-server.addEventListener("refused", () => signedIn && signOut("The server no longer accepts this token."));
-server.addEventListener("offline", () => fill(one("#offline"), "The server cannot be reached. Reconnecting…"));
-server.addEventListener("online", () => fill(one("#offline")));
-one("#sign-out").onclick = () => signOut();
+async function signIn() {
+  const { user_id: user } = await get("me");
+  if (lastUser.get(user) !== user) forgetUser();
+  lastUser.set(user);
+  account?.controller.abort();
+  account = { user, controller: new AbortController() };
+  fill(find("#user"), user);
+  fill(waitingCount);
+  watchApprovals(account.controller.signal, (approvals) => {
+    const { length } = approvals.filter((approval) => approval.can_decide);
+    fill(waitingCount, length > 0 && String(length));
+  });
+  showView();
+}
+
+/** Shows the sign-in form. Drafts are kept, in case the same user comes back with a new token. */
+function signOut(reason) {
+  account?.controller.abort();
+  account = null;
+  display("Sign in", () => signInView(signIn, reason));
+}
+
+/** Removes the last user's drafts and address, so that the next user starts on a clean page. */
+function forgetUser() {
+  forgetEverything();
+  history.replaceState(null, "", location.pathname + location.search);
+}
+
+function showView() {
+  const [path, query] = location.hash.slice(1).split("?");
+  const [asked, id = ""] = path.split("/");
+  const name = VIEWS.has(asked) ? asked : "chat";
+  const { title, view } = VIEWS.get(name);
+  for (const link of find("#views").children) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+  const parameters = new URLSearchParams(query);
+  display(title, (signal) => view({ signal, user: account.user, id: decoded(id), parameters }));
+}
+
+function display(title, build) {
+  currentView?.abort();
+  currentView = new AbortController();
+  document.title = `${title} · Regnexe`;
+  find("#views").hidden = find("#account").hidden = !account;
+  fill(find("main"), build(currentView.signal));
+  (find("main [autofocus]") ?? find("main h1")).focus({ preventScroll: true });
+}
+
+/** Decodes a part of the address. One that was typed by hand may hold a bare "%", and is then taken as it is. */
+function decoded(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}
+
+for (const [name, { title }] of VIEWS) {
+  find("#views").append(el("a", { href: `#${name}` }, icon(name), title, name === "approvals" && waitingCount));
+}
+find("#sign-out").onclick = () => {
+  token.forget();
+  forgetUser();
+  signOut();
+};
+server.addEventListener("refused", () => {
+  token.forget();
+  if (account) signOut("The server no longer accepts your token. Sign in again.");
+});
+server.addEventListener("offline", () => (find("#offline").textContent ||= "No connection. Reconnecting…"));
+server.addEventListener("online", () => fill(find("#offline")));
 addEventListener("hashchange", route);
 route();

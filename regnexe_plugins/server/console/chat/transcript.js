@@ -1,0 +1,60 @@
+// Turns a session's events into the page. Each goal is a turn, which is given the events of its runs.
+
+import { el } from "../ui/dom.js";
+import { sumOfUsage } from "../ui/format.js";
+import { Turn } from "./turn.js";
+
+export class Transcript {
+  node = el("div.transcript", { role: "log", ariaLabel: "Conversation" });
+  /** The tokens and the cost of the whole session so far. */
+  usage = null;
+  #turns = [];
+  #context;
+
+  constructor(sessionId, user) {
+    this.#context = { sessionId, user, isReplaying: false };
+  }
+
+  /** Either "new", "running" or the status of the latest result. */
+  get status() {
+    return this.#turns.at(-1)?.status ?? "new";
+  }
+
+  /** The error of the latest run, if it ended in one. */
+  get error() {
+    return this.#turns.at(-1)?.error;
+  }
+
+  get canResume() {
+    return this.#turns.at(-1)?.canResume ?? false;
+  }
+
+  /** Whether one question waits and nothing else does. The next message is then its answer. */
+  get waitsForAnswer() {
+    const waiting = [...(this.#turns.at(-1)?.waiting.values() ?? [])];
+    return waiting.length === 1 && waiting[0].reason === "question";
+  }
+
+  add(event) {
+    if (event.type === "run_started" && !event.step_id) {
+      this.#turns.at(-1)?.abandon();
+      this.#turns.push(new Turn(event, this.#context));
+      this.node.append(this.#turns.at(-1).node);
+    } else {
+      this.#turns.findLast((turn) => turn.hasRun(event))?.add(event);
+    }
+    if (event.data.usage) this.usage = sumOfUsage(this.usage, event.data.usage);
+  }
+
+  /** Runs a function that adds past events. An approval that was decided long ago then leaves only a line. */
+  replay(addEvents) {
+    this.#context.isReplaying = true;
+    addEvents();
+    this.#context.isReplaying = false;
+  }
+
+  /** Prepares for a new stream, which starts with all the text that unfinished replies have so far. */
+  expectDraftsAgain() {
+    this.#turns.at(-1)?.expectDraftsAgain();
+  }
+}

@@ -1,0 +1,219 @@
+// One goal and all that came of it: the model's replies, the tree of calls and nested runs, and the outcome.
+
+import { badge, el, fill } from "../ui/dom.js";
+import { fileList } from "../ui/files.js";
+import { duration, facts, usageText } from "../ui/format.js";
+import { Markdown } from "../ui/markdown.js";
+import { resultView, titled } from "../ui/values.js";
+import { Call } from "./call.js";
+import { Clock } from "./clock.js";
+import { Reply } from "./reply.js";
+import { statusBadge } from "./status.js";
+
+const JUDGEMENTS = {
+  finish: ["goal met", "good"],
+  continue: ["not done yet", "warn"],
+  escalate: ["needs you", "accent"],
+};
+
+export class Turn {
+  status = "running";
+  error = null;
+  /** The approvals and questions that wait, by id. */
+  waiting = new Map();
+  #context;
+  #clock;
+  /** The goal's own run and those nested in it, by id. Each has its `node` and its `replies` so far. */
+  #runs = new Map();
+  #root;
+  #calls = new Map();
+  /** The replies that are still being written, by the id of their step. */
+  #drafts = new Map();
+  #outcome = el("div.stack");
+
+  /** `context` has the `sessionId`, the `user`, and whether past events are being replayed. */
+  constructor(event, context) {
+    this.#context = context;
+    this.#clock = new Clock(event.time);
+    this.#root = this.#addRun(event, el("div.run"));
+    this.node = el("article.turn", this.#message(event.data.task, event.data.files), this.#root.node, this.#outcome);
+  }
+
+  /** A direct call that failed is not resumed, because that would only repeat its old arguments. */
+  get canResume() {
+    const hasAskedAModel = [...this.#runs.values()].some((run) => run.replies.length);
+    return this.status === "limit" || (this.status === "error" && hasAskedAModel);
+  }
+
+  /** Returns whether an event belongs to this turn. The start of a nested run names the call that started it. */
+  hasRun({ run_id: runId, step_id: stepId }) {
+    return this.#runs.has(runId) || this.#calls.has(stepId);
+  }
+
+  add(event) {
+    this.#clock.tick(event);
+    this.#handlers[event.type]?.(event, event.data);
+  }
+
+  expectDraftsAgain() {
+    for (const reply of this.#drafts.values()) reply.expectTextAgain();
+  }
+
+  /** Ends whatever is still open, because the run was cancelled or the user has moved on to another goal. */
+  abandon() {
+    this.#endDrafts();
+    for (const call of this.#calls.values()) call.abandon();
+    this.waiting.clear();
+  }
+
+  #handlers = {
+    run_started: (event, { task, files }) => {
+      const node = el("div.run.nested", el("p.task.text", task), fileList(this.#context.sessionId, files));
+      this.#call(event).addChild(this.#addRun(event, node).node);
+    },
+    run_resumed: () => this.#resume(),
+    run_finished: (event, { result, files }) => {
+      if (event.step_id) this.#finishChild(event, result);
+      else this.#finish(result, files);
+    },
+    steered: (event, { text, files }) => this.#append(event, this.#message(text, files, "Further instruction")),
+
+    model_requested: (event, data) => {
+      // A request that a crash or an error cut short is made again, and its first try is void.
+      this.#drafts.get(event.step_id)?.node.remove();
+      this.#drafts.delete(event.step_id);
+      this.#draft(event).start(data);
+    },
+    text_delta: (event, { text }) => this.#draft(event).addText(text),
+    reasoning_delta: (event, { text }) => this.#draft(event).addReasoning(text),
+    model_retried: (event, { reason }) => this.#draft(event).retry(reason),
+    model_replied: (event, data) => this.#finishDraft(event, data),
+    answer_refused: (event, { reason }) => {
+      this.#runs.get(event.run_id).replies.at(-1)?.withdraw(`This answer was sent back. ${reason}`);
+    },
+    history_compacted: (event, { summary, usage }) => {
+      this.#finishDraft(event, { usage, summary });
+      this.#append(event, el("p.meta", `Earlier messages were ${summary ? "summarised" : "left out"} to save room.`));
+    },
+    plan_made: (event, data) => {
+      this.#finishDraft(event, { usage: data.usage });
+      this.#append(event, planView(data));
+    },
+    reflected: (event, data) => {
+      this.#finishDraft(event, { usage: data.usage });
+      this.#append(event, judgementView(data));
+    },
+
+    tool_called: (event, data) => this.#call(event).start(data),
+    tool_progress: (event, { text }) => this.#call(event).showProgress(text),
+    tool_result: (event, data) => this.#call(event).finish(data),
+    approval_requested: (event, { approval }) => {
+      this.waiting.set(approval.id, approval);
+      this.#call(event).ask(approval);
+    },
+    approval_decided: (event, decision) => {
+      this.waiting.delete(decision.id);
+      this.#call(event).decide(decision);
+    },
+  };
+
+  #resume() {
+    this.status = "running";
+    this.error = null;
+    fill(this.#outcome);
+    // The model writes an answer that was cut off again from its start, so the first part must go.
+    for (const reply of this.#drafts.values()) reply.retry();
+    const last = this.#root.replies.at(-1);
+    if (last?.wasCutOff) last.withdraw("This answer was not finished, so the model was asked again.");
+    for (const call of this.#calls.values()) call.carryOn();
+  }
+
+  #finishChild(event, { usage }) {
+    this.#endDrafts(this.#runs.get(event.run_id).replies);
+    this.#call(event).addUsage(usage);
+  }
+
+  #finish({ status, final_text: text, error, usage }, files) {
+    Object.assign(this, { status, error });
+    if (status === "cancelled") this.#keepCancelledText(text);
+    this.#endDrafts();
+    if (status === "cancelled") this.abandon();
+    for (const call of this.#calls.values()) call.pause(status);
+    if (status === "interrupted") return;
+    const isDirect = !this.#root.replies.length;
+    fill(
+      this.#outcome,
+      isDirect &&
+        status === "completed" &&
+        titled("Result", this.#runs.size > 1 ? new Markdown(text).node : resultView(text)),
+      error && el("p.notice.bad.text", error),
+      fileList(this.#context.sessionId, files),
+      el("p.row.outcome", statusBadge(status), el("span.meta", facts(duration(this.#clock.seconds), usageText(usage)))),
+    );
+  }
+
+  /** A cancelled run's text is its last whole answer, if it had one, followed by what had been streamed since. */
+  #keepCancelledText(text) {
+    const [previous, last] = [this.#root.replies.at(-2), this.#root.replies.at(-1)];
+    const earlier = previous?.isAnswer && text.startsWith(previous.text) ? previous.text : "";
+    if (last && !last.isFinished && text.length > earlier.length) last.text = text.slice(earlier.length);
+  }
+
+  /** Marks drafts as no longer being written. They stay in `#drafts`, in case their request is made again. */
+  #endDrafts(replies = this.#drafts.values()) {
+    for (const reply of replies) reply.stop();
+  }
+
+  #finishDraft(event, data) {
+    if (event.type === "model_replied") this.#draft(event);
+    this.#drafts.get(event.step_id)?.finish(data);
+    this.#drafts.delete(event.step_id);
+  }
+
+  #draft(event) {
+    if (!this.#drafts.has(event.step_id)) {
+      const reply = new Reply(this.#clock, [this.#context.sessionId, event.step_id]);
+      this.#drafts.set(event.step_id, reply);
+      this.#runs.get(event.run_id).replies.push(reply);
+      this.#append(event, reply.node);
+    }
+    return this.#drafts.get(event.step_id);
+  }
+
+  #call(event) {
+    if (!this.#calls.has(event.step_id)) {
+      const call = new Call(event, this.#clock, this.#context);
+      // A call that a tool makes with `ctx.call` has the id of that tool's call, a plus sign and a number.
+      const caller = this.#calls.get(event.step_id.replace(/\+\d+$/, ""));
+      this.#calls.set(event.step_id, call);
+      if (caller) caller.addInnerCall(call.node);
+      else this.#append(event, call.node);
+    }
+    return this.#calls.get(event.step_id);
+  }
+
+  #addRun(event, node) {
+    this.#runs.set(event.run_id, { node, replies: [] });
+    return this.#runs.get(event.run_id);
+  }
+
+  #append(event, node) {
+    this.#runs.get(event.run_id).node.append(node);
+  }
+
+  #message(text, files, label) {
+    const parts = [label && el("p.label", label), text && el("p.goal.text", text)];
+    return el("div.message", parts, fileList(this.#context.sessionId, files));
+  }
+}
+
+function planView({ plan, capabilities, round }) {
+  const names = capabilities.map((id) => el("code.chip", id));
+  const allowed = el("p.row", el("span.label", "May use"), names.length ? names : el("span.meta", "no tools"));
+  return el("div.plan", el("p.label", `Plan, round ${round}`), new Markdown(plan).node, allowed);
+}
+
+function judgementView({ verdict, reason, round }) {
+  const heading = el("p.row", el("span.label", `Verdict, round ${round}`), badge(...JUDGEMENTS[verdict]));
+  return el("div.plan", heading, el("p.text", reason));
+}

@@ -1,0 +1,107 @@
+// Shows a model's Markdown. The server parses it into a tree of elements, so no HTML is ever parsed here.
+
+import { post } from "../api.js";
+import { structureIn } from "../json.js";
+import { el, fill } from "./dom.js";
+import { valueView } from "./values.js";
+
+// The server takes this much in one request.
+const MAX_TEXTS = 200;
+const MAX_CHARACTERS = 200_000;
+
+/** The views whose text has changed since it was last sent to the server. */
+const outdated = new Set();
+let isParsing = false;
+
+/** A text in Markdown, which may be set again and again while it streams. */
+export class Markdown {
+  node = el("div.markdown");
+  #text = "";
+  /** The tree of each block on the page, as JSON. A block that has not changed stays, and so does a selection in it. */
+  #blocks = [];
+
+  constructor(text = "") {
+    this.text = text;
+  }
+
+  get text() {
+    return this.#text;
+  }
+
+  set text(text) {
+    if (text === this.#text) return;
+    this.#text = text;
+    const structure = structureIn(text);
+    outdated.delete(this);
+    if (structure) this.#replace(valueView(structure));
+    else if (!text || text.length > MAX_CHARACTERS) this.showPlain();
+    else parseSoon(this);
+  }
+
+  /** Shows the text as it is, without formatting. */
+  showPlain() {
+    this.#replace(this.#text && el("p.text", this.#text));
+  }
+
+  /** Shows the trees that the server made of `source`, unless the text has been replaced meanwhile. */
+  showParsed(source, trees) {
+    if (source !== this.#text && !(outdated.has(this) && this.#text.startsWith(source))) return;
+    const blocks = trees.map((tree) => JSON.stringify(tree));
+    let same = 0;
+    while (same < blocks.length && blocks[same] === this.#blocks[same]) same++;
+    while (this.node.childNodes.length > same) this.node.lastChild.remove();
+    this.node.append(...trees.slice(same).map(build));
+    this.#blocks = blocks;
+  }
+
+  #replace(content) {
+    this.#blocks = [];
+    fill(this.node, content);
+  }
+}
+
+/** Builds a tree, which is a string or `[tag, properties, ...children]`. */
+function build(tree) {
+  if (typeof tree === "string") return tree;
+  const [tag, properties, ...children] = tree;
+  const node = el(tag, properties, children.map(build));
+  return tag === "table" ? el("div.wide", { tabIndex: 0 }, node) : node;
+}
+
+async function parseSoon(view) {
+  outdated.add(view);
+  if (isParsing) return;
+  isParsing = true;
+  await null; // This lets the other texts of a conversation that is being opened join the first request.
+  while (outdated.size) {
+    const started = performance.now();
+    await parse(nextBatch());
+    // A long answer takes longer to parse, so it is sent less often while it streams.
+    const pauseMs = Math.min(Math.max(50, 2 * (performance.now() - started)), 500);
+    await new Promise((resolve) => setTimeout(resolve, pauseMs));
+  }
+  isParsing = false;
+}
+
+function nextBatch() {
+  const batch = [];
+  let characters = 0;
+  // The latest texts go first, since a conversation opens at its end.
+  for (const view of [...outdated].reverse()) {
+    characters += view.text.length;
+    if (batch.length === MAX_TEXTS || characters > MAX_CHARACTERS) break;
+    outdated.delete(view);
+    batch.push(view);
+  }
+  return batch;
+}
+
+async function parse(views) {
+  const sources = views.map((view) => view.text);
+  try {
+    const parsed = await post("markdown", { texts: sources.map((text) => text.toWellFormed()) });
+    views.forEach((view, index) => view.showParsed(sources[index], parsed[index]));
+  } catch {
+    for (const view of views) view.showPlain();
+  }
+}

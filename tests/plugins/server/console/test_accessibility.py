@@ -1,0 +1,108 @@
+"""Every screen passes axe-core in both themes, fits a phone, and can be used with the keyboard alone."""
+
+import os
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from regnexe_core import ModelError
+from regnexe_core.testing import call
+from tests.plugins.server.console.site import priced
+
+REFUND = [call("shop.clerk", task="Refund order 7 in full"), call("shop.clerk.refund", order=7, note="Broken " * 60)]
+ANSWER = "Order 7 is **refunded**.\n\n| Item | Sum |\n|---|--:|\n| Lamp | 40 |\n\n```\n" + "long " * 60 + "\n```"
+PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
+
+VIOLATIONS = """async () => (await axe.run({resultTypes: ["violations"]})).violations.flatMap(
+    ({id, nodes}) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`))"""
+TOO_WIDE = """() => [...document.querySelectorAll("html, main, .scroller, .bounded, dialog")]
+    .filter((each) => each.scrollWidth > each.clientWidth).map((each) => each.outerHTML.slice(0, 80))"""
+TOO_SMALL = """() => [...document.querySelectorAll("a, button, summary, select, textarea, input:not([type=checkbox])")]
+    .filter((each) => each.checkVisibility() && Math.min(each.offsetWidth, each.offsetHeight) < 44)
+    .map((each) => each.outerHTML.slice(0, 80))"""
+
+
+@pytest.fixture
+def axe_source():
+    for folder in filter(None, os.environ.get("NODE_PATH", "").split(os.pathsep)):
+        if (file := Path(folder, "axe-core/axe.min.js")).exists():
+            return file.read_text(encoding="utf-8")
+    pytest.skip("axe-core is not in a folder of NODE_PATH")
+
+
+def screens(site, tab):
+    """Go through every screen, and yield the name of each once it is shown."""
+    yield "a new conversation"
+    failed, asked = call("shop.ship", order=0), [call("shop.charge"), call("shop.choose_order")]
+    site.model.play([priced(failed), *REFUND, "Done.", priced(ANSWER), ModelError("It is down."), asked])
+    tab.goal.fill("g" * 300)
+    tab.locator("input[type=file]").set_input_files({"name": "n" * 99, "mimeType": "text/plain", "buffer": b"x"})
+    tab.press("Send")
+    expect(tab.button("Approve")).to_be_visible()
+    yield "an approval in a conversation"
+    tab.press("Approve")
+    expect(tab.log.locator("table")).to_be_visible()
+    tab.goal.fill("Again")
+    tab.press("Send")
+    expect(tab.button("Resume")).to_be_visible()
+    tab.evaluate("document.querySelectorAll('.call > details, .reply > details').forEach((each) => each.open = true)")
+    yield "calls, requests, an answer and an error"
+    tab.press("Resume")
+    tab.press("Rename")
+    yield "a dialog"
+    tab.press("Cancel")
+    if tab.button("Conversations").is_visible():
+        tab.press("Conversations")
+        yield "the list of conversations"
+    tab.visit("Approvals")
+    expect(tab.get_by_text("Open its session")).to_have_count(2)
+    tab.press("Edit")
+    yield "the inbox"
+    tab.visit("Marketplace")
+    tab.press("Try shop.book")
+    tab.press("Add to sizes")
+    tab.press("Run")
+    yield "the marketplace"
+    tab.visit("History")
+    tab.locator("summary").click()
+    yield "the history"
+    tab.visit("Usage")
+    expect(tab.get_by_role("table")).to_be_visible()
+    yield "usage"
+    tab.press("Sign out")
+    yield "signing in"
+
+
+@pytest.mark.parametrize("options", [{"color_scheme": "light"}, {"color_scheme": "dark", **PHONE}], ids=["wide", "phone"])
+def test_no_screen_breaks_a_rule_of_axe(site, open_tab, axe_source, options):
+    tab = open_tab(site, **options)
+    tab.evaluate(axe_source)
+    assert {name: found for name in screens(site, tab) if (found := tab.evaluate(VIOLATIONS))} == {}
+
+
+def test_on_a_phone_nothing_scrolls_sideways_and_targets_are_44_pixels(site, open_tab):
+    tab = open_tab(site, **PHONE)
+    faults = {name: tab.evaluate(TOO_WIDE) + tab.evaluate(TOO_SMALL) for name in screens(site, tab)}
+    assert {name: found for name, found in faults.items() if found} == {}
+
+
+def test_the_keyboard_alone_signs_in_sends_and_approves(site, tab):
+    site.model.play([*REFUND, "Done.", "Order 7 is refunded."])
+    tab.foreseen.append("401")
+    tab.press("Sign out")
+    expect(tab.get_by_label("Token")).to_be_focused()
+    tab.keyboard.type("wrong\n")
+    expect(tab.get_by_role("alert")).to_contain_text("Check it, or ask for a new one.")
+    tab.keyboard.press("ControlOrMeta+A")
+    tab.keyboard.type(f"{tab.token}\n")
+    expect(tab.goal).to_be_focused()
+    tab.keyboard.type("Refund order 7\n")
+    expect(tab.button("Approve")).to_be_visible()
+    for _ in ("Add a note", "Respond", "Edit", "Reject", "Approve"):
+        tab.keyboard.press("Shift+Tab")
+    expect(tab.button("Approve")).to_be_focused()
+    expect(tab.button("Approve")).to_have_css("outline-style", "solid")
+    tab.keyboard.press("Enter")
+    expect(tab.log).to_contain_text("Order 7 is refunded.")
+    expect(tab.locator(".approval .controls")).to_be_focused()

@@ -1,0 +1,170 @@
+"""Answers: formatted, followed while they stream, and shown whole and once whatever interrupts them."""
+
+import asyncio
+import inspect
+import queue
+import signal
+
+from playwright.sync_api import expect
+
+from regnexe_core import ModelError, agent_tool, plugin
+from regnexe_core.extend import Reply, Text
+from regnexe_core.testing import call
+from tests.plugins.server.console.site import priced
+from tests.support import model_server
+from tests.support.serving import SHOP, TOKEN, Served
+
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+
+
+class Stream:
+    """A model that a test feeds: a text is streamed, a tuple is a delta, and a reply or an error ends the request."""
+
+    def __init__(self, site):
+        self._fed = queue.SimpleQueue()
+        site.model.play(self._reply)
+
+    def feed(self, *pieces):
+        for piece in pieces:
+            self._fed.put(piece)
+
+    async def _reply(self, request):
+        while True:
+            await asyncio.sleep(0.003)
+            if self._fed.empty():
+                continue
+            match piece := self._fed.get():
+                case str():
+                    request.on_delta("text_delta", piece)
+                case tuple():
+                    request.on_delta(*piece)
+                case _:
+                    request.on_delta("model_retried", "")  # The scripted model streams the whole reply itself.
+                    return piece
+
+    def fail(self, error):
+        self._fed.put(error)
+
+
+def answers(tab):
+    return tab.locator(".reply > .markdown:visible")
+
+
+def test_markdown_is_formatted_while_it_streams_and_loads_nothing(site, tab):
+    stream = Stream(site)
+    tab.send("Compare them")
+    stream.feed("First try", ("model_retried", "overloaded"), "Two **options**:\n\n| a | b |\n|---|--:|\n| 1 | 2 |\n\n")
+    expect(answers(tab).locator("strong")).to_have_text("options")
+    expect(answers(tab).locator("td")).to_have_text(["1", "2"])
+    expect(answers(tab)).not_to_contain_text("First try")
+    stream.feed(f"![chart]({site.url}/chart.png) [bad](javascript:alert(1)) {MARKUP}\n\n```\ncode")
+    expect(answers(tab).locator("pre")).to_have_text("code")
+    expect(answers(tab)).to_contain_text(MARKUP)
+    expect(answers(tab).locator("a")).to_have_text(["Image: chart"])
+    expect(tab.locator("main img, main b")).to_have_count(0)
+
+
+def test_markup_stays_text_and_hidden_characters_show(own_site, open_tab):
+    @plugin(id="odd", name=MARKUP, description=MARKUP, tags=[MARKUP])
+    class Odd:
+        @agent_tool(MARKUP)
+        def noop(self) -> None: ...
+
+    own_site.builder.with_plugin(Odd())
+    own_site.model.play([call("shop.notify", text=f"{MARKUP}\u202e\u200b\x9b"), MARKUP])
+    tab = open_tab(own_site.start())
+    tab.send(MARKUP)
+    expect(tab.locator(".approval mark")).to_have_text([r"\u202e", r"\u200b", r"\u009b"])
+    tab.press("Approve")
+    expect(answers(tab)).to_have_text(MARKUP)
+    tab.locator(".call summary").click()
+    expect(tab.log).to_contain_text(f"Sent {MARKUP}")
+    expect(tab.locator("main img, main b")).to_have_count(0)
+    tab.visit("Marketplace")
+    expect(tab.get_by_text(MARKUP)).to_have_count(4)
+    expect(tab.locator("main img, main b")).to_have_count(0)
+
+
+def test_an_answer_that_breaks_off_is_shown_whole_and_once_after_resume(site, tab):
+    stream = Stream(site)
+    tab.send("Count")
+    stream.feed("One, two, ")
+    expect(answers(tab)).to_have_text("One, two,")
+    tab.reload()
+    stream.feed("three, ")
+    expect(answers(tab)).to_have_text("One, two, three,")
+    stream.feed(ModelError("The connection broke"))
+    expect(tab.log).to_contain_text("The connection broke")
+
+    tab.double_click(tab.button("Resume"))
+    stream.feed("One, ")
+    expect(answers(tab)).to_have_text(["One,"])
+    expect(tab.log).not_to_contain_text("The connection broke")
+    stream.feed(Reply((Text("One, two, three, four."),), "end"))
+    expect(tab.locator(".outcome")).to_contain_text("completed")
+    expect(answers(tab)).to_have_text(["One, two, three, four."])
+
+
+def test_an_answer_cut_at_the_token_limit_is_replaced_by_the_whole_one(site, tab):
+    site.model.play([priced("One, two,", stop="length"), "One, two, three."])
+    tab.send("Count")
+    expect(tab.locator(".outcome")).to_contain_text("reached a limit")
+    tab.reload()
+    expect(answers(tab)).to_have_text(["One, two,"])
+    tab.press("Resume")
+    expect(answers(tab)).to_have_text(["One, two, three."])
+    tab.reload()
+    expect(answers(tab)).to_have_text(["One, two, three."])
+
+
+def test_a_run_goes_on_after_the_server_is_killed_during_an_approval_and_during_the_answer(open_tab, tmp_path):
+    script = [model_server.call("shop.refund", order=7), "Order 7 is refunded."]
+    with model_server.ModelServer(script) as model, Served(tmp_path, *SHOP, env=model.env) as server:
+        tab = open_tab(server, "default", TOKEN)
+        tab.foreseen.append("net::ERR_")
+        tab.send("Refund order 7")
+        expect(tab.locator("#count")).to_have_text("1")
+        assert TOKEN not in tab.page.url
+
+        server.stop(signal.SIGKILL)
+        tab.press("Approve")
+        expect(tab.get_by_role("alert")).to_contain_text("cannot be reached")
+        expect(tab.locator("#offline")).to_contain_text("Reconnecting")
+        server.start()
+        expect(tab.get_by_role("alert")).to_have_count(0)
+        tab.press("Approve")
+
+        expect(tab.locator(".outcome")).to_contain_text("completed")
+        expect(answers(tab)).to_have_text(["Order 7 is refunded."])
+        expect(tab.locator("#offline")).to_be_hidden()
+        assert (tmp_path / "ledger.txt").read_text() == "default 7\n"
+
+
+def test_cancelling_keeps_the_text_so_far(site, tab):
+    stream = Stream(site)
+    tab.send("Think")
+    stream.feed("So far, so good")
+    expect(answers(tab)).to_have_text("So far, so good")
+    tab.press("Cancel run")
+    expect(tab.locator(".outcome")).to_contain_text("cancelled")
+    tab.reload()
+    expect(answers(tab)).to_have_text(["So far, so good"])
+    expect(tab.log).not_to_contain_text("0 tokens")
+
+
+def test_the_view_follows_an_answer_until_the_user_scrolls_up_and_again_on_sending(site, tab):
+    stream = Stream(site)
+    tab.send("List them")
+    stream.feed(*(f"Item {number}\n\n" for number in range(100)))
+    expect(tab.get_by_text("Item 99")).to_be_in_viewport()
+
+    tab.get_by_text("Item 99").hover()
+    tab.mouse.wheel(0, -5000)
+    expect(tab.get_by_text("Item 0")).to_be_in_viewport()
+    stream.feed("Item 100")
+    expect(tab.get_by_text("Item 100")).to_be_visible()
+    expect(tab.get_by_text("Item 0")).to_be_in_viewport()
+    expect(tab.button("Go to the latest")).to_be_visible()
+
+    tab.send("Only the even ones")
+    expect(tab.get_by_text("Only the even ones")).to_be_in_viewport()

@@ -1,0 +1,121 @@
+"""The marketplace, and the form with which a capability is tried."""
+
+import json
+from datetime import date, datetime
+
+from playwright.sync_api import expect
+
+from tests.plugins.server.console.shop import Address
+
+
+def capability(tab, id):
+    return tab.locator(".capability", has=tab.get_by_label(f"Try {id}", exact=True))
+
+
+def try_out(tab, id, **texts):
+    tab.visit("Marketplace")
+    tab.press(f"Try {id}")
+    fill(tab, **texts)
+
+
+def fill(tab, **texts):
+    for label, text in texts.items():
+        tab.get_by_label(label, exact=True).fill(text)
+
+
+def fault_at(tab, label):
+    return tab.locator(".field", has=tab.get_by_label(label, exact=True)).locator(".fault")
+
+
+def test_badges_say_what_will_happen_and_a_plugin_says_what_it_needs(tab):
+    tab.visit("Marketplace")
+    expect(capability(tab, "shop.close_account")).to_contain_text("gated: every call waits for approval")
+    expect(capability(tab, "shop.clerk").locator(".owned")).to_contain_text("refundgated: every call waits")
+    expect(capability(tab, "billing.pay_out")).to_contain_text("gated: every call waits for a lead")
+    expect(capability(tab, "shop.ship")).not_to_contain_text("gated")
+    expect(capability(tab, "shop.advisor")).to_contain_text("Borrowsshop.quote")
+    header = tab.locator(".plugin > header", has_text="Billing")
+    expect(header).to_contain_text("version 2.0")
+    expect(header).to_contain_text("Requiresshop>=1,<2")
+
+
+def test_pages_and_searches_keep_load_problems_in_view_and_survive_a_reload_and_back(own_site, open_tab, tmp_path):
+    for number in range(20):
+        own_site.builder.with_skill(f"zone{number:02}", {"description": "Knows a zone.", "system_prompt": "Help."})
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/plugin.yaml").write_text("[")
+    own_site.builder.with_directory(tmp_path)
+    tab = open_tab(own_site.start())
+    tab.visit("Marketplace")
+    tab.get_by_role("link", name="Next").click()
+    expect(tab.get_by_text("21–22 of 22 plugins")).to_be_visible()
+
+    tab.get_by_label("Search the marketplace").fill("refu")  # Only a private tool has this word.
+    expect(tab.locator(".capability .name").first).to_have_text("shop.clerk")
+    tab.get_by_text("1 load problem").click()
+    tab.visit("Chat")
+    tab.go_back()
+    tab.reload()
+    expect(tab.locator(".capability .name").first).to_have_text("shop.clerk")
+    expect(tab.locator(".problems li")).to_contain_text("broken")
+
+
+def test_a_tool_is_given_the_values_of_its_form(tab):
+    try_out(tab, "shop.quote", city="Oslo", parcels=str(2**53 + 1))
+    tab.get_by_label("express").select_option(label="false")
+    tab.get_by_label("carrier").select_option(label="courier")
+    tab.get_by_label("Send null for floor").check()
+    tab.press("Run")
+    result = json.loads(tab.log.locator("pre").inner_text())
+    assert result == ["Oslo", 2**53 + 1, False, "courier", None, None, "EUR"]
+
+
+def test_dates_ranges_lists_and_objects_have_inputs_and_mistakes_are_shown_at_them(site, tab):
+    try_out(tab, "shop.book", kilos="31", street="Storgata 1", postcode="x", remind_at="2027-01-02T09:30")
+    for size in ("5", "6", "7"):
+        tab.press("Add to sizes")
+        tab.keyboard.type(size)
+    tab.press("Remove sizes 2")
+    tab.press("Run")
+    expect(fault_at(tab, "day")).to_have_text("Fill this in.")
+    expect(fault_at(tab, "kilos")).to_have_text("Enter a whole number that is at least 1 and at most 30.")
+    expect(tab.get_by_label("day", exact=True)).to_be_focused()
+    expect(tab.get_by_label("day", exact=True)).to_have_attribute("type", "date")
+
+    fill(tab, day="2027-01-03")
+    tab.locator("input[type=range]").fill("12")
+    tab.reload()
+    tab.press("Run")
+    expect(fault_at(tab, "postcode")).to_contain_text("should match pattern")  # Only the server checks this.
+    fill(tab, postcode="0155")
+    tab.press("Run")
+    expect(tab.log).to_contain_text("Booked")
+    reminder = datetime.fromisoformat("2027-01-02T09:30:00+01:00")
+    address = Address(street="Storgata 1", postcode="0155")
+    assert site.shop.ledger == [(date(2027, 1, 3), 12, [5, 7], address, reminder, None)]
+
+
+def test_a_failed_try_offers_no_resume_and_a_double_click_on_run_makes_one_call(site, tab):
+    try_out(tab, "shop.ship", order="0")
+    tab.press("Run")
+    expect(tab.locator(".outcome")).to_contain_text("failed")
+    expect(tab.button("Resume")).to_have_count(0)
+    fill(tab, order="7")
+    expect(tab.button("Run")).to_be_enabled()
+    tab.double_click(tab.button("Run"))
+    expect(tab.log).to_contain_text("Shipped 7")
+    expect(tab.button("Run")).to_be_enabled()
+    assert site.shop.ledger == [7]
+
+
+def test_a_try_passes_through_the_gate_and_can_take_a_file(tab):
+    try_out(tab, "shop.notify", text="hello")
+    tab.press("Run")
+    tab.press("Approve")
+    expect(tab.log.locator("pre")).to_have_text("Sent hello")
+    tab.press("Try shop.notify")
+
+    tab.press("Try shop.chart")
+    tab.get_by_label("report").set_input_files({"name": "a.csv", "mimeType": "text/csv", "buffer": b"1,2"})
+    tab.press("Run")
+    expect(tab.log).to_contain_text("Drew 1,2")
