@@ -30,21 +30,23 @@ class Site:
             .with_roles(lambda user_id: ["lead"] if user_id.startswith("lena") else [])
             .with_approvers({"billing.*": ["lead"]})
         )
-        self._running = ExitStack()
+        self.port, self._running = 0, ExitStack()
 
-    def start(self, **options):
+    def start(self):
+        """Start serving. After `stop`, this restarts on the same port."""
         self.agent = self._running.enter_context(self.builder.build())
-        app = create_app(self.agent, authenticate=_user_of, drain_seconds=0, show_prompts=True, **options)
+        app = create_app(self.agent, authenticate=_user_of, drain_seconds=0, show_prompts=True)
         host = FastAPI(lifespan=lambda _: lifespan(app))
         host.mount("/agent", app)
-        config = uvicorn.Config(host, host="127.0.0.1", port=0, log_config=None, timeout_graceful_shutdown=1)
+        config = uvicorn.Config(host, host="127.0.0.1", port=self.port, log_config=None, timeout_graceful_shutdown=1)
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run)
         thread.start()
         self._running.callback(thread.join)
         self._running.callback(setattr, server, "should_exit", True)
         until(lambda: server.started)
-        self.url = f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}/agent"
+        self.port = server.servers[0].sockets[0].getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}/agent"
         return self
 
     def stop(self):

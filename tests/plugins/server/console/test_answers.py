@@ -1,7 +1,6 @@
 """Answers: formatted, followed while they stream, and shown whole and once whatever interrupts them."""
 
 import asyncio
-import inspect
 import queue
 import signal
 
@@ -41,9 +40,6 @@ class Stream:
                 case _:
                     request.on_delta("model_retried", "")  # The scripted model streams the whole reply itself.
                     return piece
-
-    def fail(self, error):
-        self._fed.put(error)
 
 
 def answers(tab):
@@ -117,7 +113,23 @@ def test_an_answer_cut_at_the_token_limit_is_replaced_by_the_whole_one(site, tab
     expect(answers(tab)).to_have_text(["One, two, three."])
 
 
-def test_a_run_goes_on_after_the_server_is_killed_during_an_approval_and_during_the_answer(open_tab, tmp_path):
+def test_an_answer_is_shown_once_after_the_server_restarts_in_the_middle_of_it(own_site, open_tab, tmp_path):
+    own_site.builder.with_store(f"sqlite:///{tmp_path}/sessions.db")
+    stream = Stream(own_site)
+    tab = open_tab(own_site.start())
+    tab.foreseen.append("net::ERR_")
+    tab.send("Count")
+    stream.feed("One, two, ")
+    expect(answers(tab)).to_have_text("One, two,")
+    own_site.stop()
+    own_site.start()
+    stream.feed("One, ")
+    expect(answers(tab)).to_have_text(["One,"])
+    stream.feed(Reply((Text("One, two, three."),), "end"))
+    expect(answers(tab)).to_have_text(["One, two, three."])
+
+
+def test_a_call_is_approved_after_the_server_is_killed_and_restarted(open_tab, tmp_path):
     script = [model_server.call("shop.refund", order=7), "Order 7 is refunded."]
     with model_server.ModelServer(script) as model, Served(tmp_path, *SHOP, env=model.env) as server:
         tab = open_tab(server, "default", TOKEN)
