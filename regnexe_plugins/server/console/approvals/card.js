@@ -18,11 +18,11 @@ const REASONS = {
   outcome_unknown: {
     label: "outcome unknown",
     advice:
-      "This call started, then timed out or was cut off, so it may already have taken effect. Check that before " +
+      "This call started and gave no result, so it may already have taken effect. Check that before " +
       "you run it again. If it did take effect, respond with its result.",
   },
 };
-const DROPPED = "This no longer waits, because its run was cancelled or its session was deleted.";
+const DROPPED = "This no longer waits, because its run was cancelled or its conversation was deleted.";
 const DECISIONS_SEARCHED = 1000;
 
 export class ApprovalCard {
@@ -59,7 +59,7 @@ export class ApprovalCard {
     this.node.classList.toggle("asks", isQuestion);
   }
 
-  /** Shows how the wait ended. `decision` has `verdict` and `by`, and is undefined if nobody decided. */
+  /** Shows how the wait ended. `decision` has `verdict`, `by` and `note`, and is undefined if nobody decided. */
   settle(decision) {
     if (!this.isSettled) this.#showEnd(decision, decision?.verdict === this.#sent && decision.by === this.#user);
   }
@@ -83,7 +83,7 @@ export class ApprovalCard {
     this.#sent = body.verdict;
     try {
       await post(`approvals/${encodeURIComponent(this.#approval.id)}`, body);
-      this.settle({ verdict: body.verdict, by: this.#user });
+      this.settle({ ...body, by: this.#user });
     } catch (error) {
       if (error.status !== 404 && error.status !== 409) throw error;
       const earlier = await decisionOn(this.#approval);
@@ -99,16 +99,17 @@ export class ApprovalCard {
     const { word, tone } = decision ? verdictOf(decision.verdict, reason) : { word: "dropped" };
     const wasDeciding = this.#sent || this.#controls.querySelector("form")?.contains(document.activeElement);
     let message = decision ? `${capitalised(decidedBy(decision, reason))}.` : DROPPED;
-    if (decision && !isOwn && this.#controls.matches(":has(button, .warn)")) {
+    if (decision && !isOwn && (this.#sent || this.#controls.querySelector("button"))) {
       message = `Already ${decidedBy(decision, reason)}.${this.#sent ? " Your decision was not recorded." : ""}`;
     }
+    const note = decision?.note && el("p.muted.text", el("q", decision.note));
     const hadFocus = this.#controls.contains(document.activeElement);
     this.isSettled = true;
     this.node.style.minHeight = `${this.node.getBoundingClientRect().height}px`;
     this.node.classList.add("settled");
     this.#waited.remove();
     fill(this.#badge, badge(word, tone));
-    fill(this.#controls, wasDeciding && !isOwn ? warning(message) : el("p.verdict", message));
+    fill(this.#controls, wasDeciding && !isOwn ? warning(message) : el("p.verdict", message), note);
     if (hadFocus) this.#controls.focus({ preventScroll: true });
   }
 }

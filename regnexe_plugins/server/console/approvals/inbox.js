@@ -49,5 +49,5 @@ function origin({ user_id: owner, session_id: sessionId, goal }, user) {
     el("strong", owner === user ? "You" : owner),
     ` asked: ${goal}`,
   );
-  return [asked, owner === user && el("a.open-session", { href: chatLink(sessionId) }, "Open its session")];
+  return [asked, owner === user && el("a.open-session", { href: chatLink(sessionId) }, "Open its conversation")];
 }

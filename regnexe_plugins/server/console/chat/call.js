@@ -105,9 +105,9 @@ export class Call {
     // A card that has stayed on the page says itself what was asked and who decided.
     if (this.#context.isReplaying) {
       const who = el("p.meta", `${capitalised(decidedBy(decision, approval.reason))}.`);
-      this.#decisions.append(el("p.text", approval.question), who);
+      const note = el("p.meta.text", decision.note && el("q", decision.note));
+      this.#decisions.append(el("p.text", approval.question), who, note);
     }
-    if (decision.note) this.#decisions.append(el("p.meta.text", el("q", decision.note)));
     if (this.#unknownOutcomes) this.#warn(NO_OUTCOME);
     this.#show("running");
   }

@@ -4,7 +4,7 @@ import { badge, el, fill } from "../ui/dom.js";
 import { fileList } from "../ui/files.js";
 import { duration, facts, usageText } from "../ui/format.js";
 import { Markdown } from "../ui/markdown.js";
-import { resultView, titled } from "../ui/values.js";
+import { boundedText, resultView, titled } from "../ui/values.js";
 import { Call } from "./call.js";
 import { Clock } from "./clock.js";
 import { Reply } from "./reply.js";
@@ -68,7 +68,7 @@ export class Turn {
 
   #handlers = {
     run_started: (event, { task, files }) => {
-      const node = el("div.run.nested", el("p.task.text", task), fileList(this.#context.sessionId, files));
+      const node = el("div.run.nested", el("div.task", boundedText(task)), fileList(this.#context.sessionId, files));
       this.#call(event).addChild(this.#addRun(event, node).node);
     },
     run_resumed: () => this.#resume(),
@@ -146,7 +146,7 @@ export class Turn {
       isDirect &&
         status === "completed" &&
         titled("Result", this.#runs.size > 1 ? new Markdown(text).node : resultView(text)),
-      error && el("p.notice.bad.text", error),
+      error && el(status === "limit" ? "p.notice.warn.text" : "p.notice.bad.text", error),
       fileList(this.#context.sessionId, files),
       el("p.row.outcome", statusBadge(status), el("span.meta", facts(duration(this.#clock.seconds), usageText(usage)))),
     );

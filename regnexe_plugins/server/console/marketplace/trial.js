@@ -38,7 +38,7 @@ export function trial({ capability_id: id, parameters, read_only: isReadOnly }, 
       lastSession.set(null);
       fill(outcome);
     });
-    const link = el("a.open-session", { href: chatLink(sessionId) }, "Open its session");
+    const link = el("a.open-session", { href: chatLink(sessionId) }, "Open its conversation");
     fill(outcome, session.node, el("div.row.apart", link, session.cancelButton));
     return session;
   }

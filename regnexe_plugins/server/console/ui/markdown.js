@@ -74,10 +74,10 @@ async function parseSoon(view) {
   isParsing = true;
   await null; // This lets the other texts of a conversation that is being opened join the first request.
   while (outdated.size) {
-    const started = performance.now();
-    await parse(nextBatch());
+    const batch = nextBatch();
+    await parse(batch);
     // A long answer takes longer to parse, so it is sent less often while it streams.
-    const pauseMs = Math.min(Math.max(50, 2 * (performance.now() - started)), 500);
+    const pauseMs = 50 + Math.max(...batch.map((view) => view.text.length)) / 200;
     await new Promise((resolve) => setTimeout(resolve, pauseMs));
   }
   isParsing = false;

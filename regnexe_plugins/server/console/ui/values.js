@@ -31,10 +31,14 @@ export function resultView(text) {
   return text ? textBlock(text) : el("p.muted", "An empty result");
 }
 
+/** Returns a text in a fixed-width font, on a background of its own. */
 export const textBlock = (text) => block("pre", text.replaceAll("\r\n", "\n"));
 
+/** Returns a text in the ordinary font. */
+export const boundedText = (text) => block("div.text", text);
+
 function memberView(value) {
-  if (typeof value === "string" && value.trim()) return block("div.text", value);
+  if (typeof value === "string" && value.trim()) return boundedText(value);
   const oneLine = JSON.stringify(value);
   return block("div.text.json", oneLine.length < 40 ? oneLine : JSON.stringify(value, null, 2));
 }

@@ -1,15 +1,14 @@
 """Every screen passes axe-core in both themes, fits a phone, and can be used with the keyboard alone."""
 
-import os
-from pathlib import Path
-
 import pytest
 from playwright.sync_api import expect
 
 from regnexe_core import ModelError
 from regnexe_core.testing import call
 from tests.plugins.server.console.site import priced
+from tests.support.programs import NODE_MODULES
 
+AXE = NODE_MODULES / "axe-core/axe.min.js"
 REFUND = [call("shop.clerk", task="Refund order 7 in full"), call("shop.clerk.refund", order=7, note="Broken " * 60)]
 ANSWER = "Order 7 is **refunded**.\n\n| Item | Sum |\n|---|--:|\n| Lamp | 40 |\n\n```\n" + "long " * 60 + "\n```"
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
@@ -25,10 +24,9 @@ TOO_SMALL = """() => [...document.querySelectorAll("a, button, summary, select, 
 
 @pytest.fixture
 def axe_source():
-    for folder in filter(None, os.environ.get("NODE_PATH", "").split(os.pathsep)):
-        if (file := Path(folder, "axe-core/axe.min.js")).exists():
-            return file.read_text(encoding="utf-8")
-    pytest.skip("axe-core is not in a folder of NODE_PATH")
+    if not AXE.exists():
+        pytest.skip("needs axe-core, which .ci/run installs")
+    return AXE.read_text(encoding="utf-8")
 
 
 def screens(site, tab):
@@ -56,7 +54,7 @@ def screens(site, tab):
         tab.press("Conversations")
         yield "the list of conversations"
     tab.visit("Approvals")
-    expect(tab.get_by_text("Open its session")).to_have_count(2)
+    expect(tab.get_by_text("Open its conversation")).to_have_count(2)
     tab.press("Edit")
     yield "the inbox"
     tab.visit("Marketplace")
@@ -74,7 +72,9 @@ def screens(site, tab):
     yield "signing in"
 
 
-@pytest.mark.parametrize("options", [{"color_scheme": "light"}, {"color_scheme": "dark", **PHONE}], ids=["wide", "phone"])
+@pytest.mark.parametrize(
+    "options", [{"color_scheme": "light"}, {"color_scheme": "dark", **PHONE}], ids=["wide", "phone"]
+)
 def test_no_screen_breaks_a_rule_of_axe(site, open_tab, axe_source, options):
     tab = open_tab(site, **options)
     tab.evaluate(axe_source)

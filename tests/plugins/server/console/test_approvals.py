@@ -74,7 +74,7 @@ def test_rejecting_what_another_tab_approved_says_so(site, tab, view):
     tab.send("Tell them")
     if view == "Approvals":
         tab.visit(view)
-        expect(tab.get_by_text("Open its session")).to_be_visible()
+        expect(tab.get_by_text("Open its conversation")).to_be_visible()
     tab.press("Reject")
     (approval,) = tab.api("GET", "approvals")
     tab.foreseen += ["409", "ERR_FAILED"]

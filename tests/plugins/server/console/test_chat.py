@@ -14,7 +14,9 @@ from tests.support.serving import until
 
 def test_calls_say_what_they_are_why_they_failed_and_what_they_were_given(site, tab):
     advice = call("shop.advisor", task="line\n" * 200)
-    site.model.play([call("shop.ship", order=0), advice, "Use the post.", call("shop.clerk", task="Look"), "Seen.", "Done."])
+    site.model.play(
+        [call("shop.ship", order=0), advice, "Use the post.", call("shop.clerk", task="Look"), "Seen.", "Done."]
+    )
     tab.send("Ship it")
     expect(tab.locator(".outcome")).to_contain_text("completed")
     expect(tab.locator(".call .kind")).to_have_text(["tool", "skill", "sub-agent"])
