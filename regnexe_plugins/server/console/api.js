@@ -28,25 +28,29 @@ export const post = (path, body = {}) => send("POST", path, body).then(readJson)
 export const patch = (path, body) => send("PATCH", path, body);
 export const remove = (path) => send("DELETE", path);
 
-/** Yields a session's events past a position, until the server ends the stream. EventSource cannot send a token. */
+/** Yields a session's events past a position, until the stream ends or breaks. EventSource cannot send a token. */
 export async function* events(sessionId, after, signal) {
   const response = await send("GET", `${sessionPath(sessionId)}/events?after=${after}`, undefined, signal);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const next = () => reader.read().catch(() => ({ done: true }));
   let unfinished = "";
-  for (let read = await reader.read(); !read.done; read = await reader.read()) {
+  for (let read = await next(); !read.done; read = await next()) {
     const lines = (unfinished + read.value).split("\n");
     unfinished = lines.pop();
     for (const line of lines) if (line.startsWith("data:")) yield parseJson(line.slice("data:".length));
   }
 }
 
-/** Runs `work` again and again until `signal` aborts. It pauses between turns, unless "changed" is announced. */
+/**
+ * Runs `work` again and again until `signal` aborts. It pauses between turns, unless "changed" is announced, and skips
+ * its turns while the tab is in the background.
+ */
 export async function poll(work, pauseMs, signal) {
   let wake;
   server.addEventListener("changed", () => wake(), { signal });
   while (!signal.aborted) {
     const woken = new Promise((resolve) => (wake = resolve));
-    await work();
+    if (!document.hidden) await work();
     setTimeout(wake, pauseMs);
     await woken;
   }

@@ -1,6 +1,6 @@
 // The console starts here. This file signs the user in and out, and shows the view that the address names.
 
-import { get, server, token } from "./api.js";
+import { announce, get, server, token } from "./api.js";
 import { historyView } from "./approvals/history.js";
 import { inboxView, watchApprovals } from "./approvals/inbox.js";
 import { chatView } from "./chat/view.js";
@@ -109,5 +109,6 @@ server.addEventListener("refused", () => {
 });
 server.addEventListener("offline", () => (find("#offline").textContent ||= "No connection. Reconnecting…"));
 server.addEventListener("online", () => fill(find("#offline")));
+addEventListener("visibilitychange", () => announce("changed"));
 addEventListener("hashchange", route);
 route();

@@ -1,6 +1,6 @@
 // Follows one session through broken connections and restarts of the server, and offers Cancel and Resume.
 
-import { announce, events, get, poll, post, sessionPath } from "../api.js";
+import { announce, events, get, poll, post, sessionPath, UNREACHABLE } from "../api.js";
 import { actionButton, errorLine, showError } from "../ui/actions.js";
 import { guarded } from "../ui/click-guard.js";
 import { el, fill } from "../ui/dom.js";
@@ -64,8 +64,9 @@ export class LiveSession extends EventTarget {
       }
       fill(this.#readError);
     } catch (error) {
-      // An error without a status is a broken connection. The next turn takes the stream up where it broke.
-      if (signal.aborted || !error.status) return;
+      // The top bar reports a broken connection, and the next turn takes the stream up where it broke.
+      if (signal.aborted || error.message === UNREACHABLE) return;
+      if (!error.status) reportError(error);
       if (error.status === 404 || error.status === 422) this.#vanish();
       else showError(this.#readError, error);
     }

@@ -23,7 +23,7 @@ export class Turn {
   waiting = new Map();
   #context;
   #clock;
-  /** The goal's own run and those nested in it, by id. Each has its `node` and its `replies` so far. */
+  /** The goal's own run and those nested in it, by id. Each has its `node`, its `replies` and `isFinished`. */
   #runs = new Map();
   #root;
   #calls = new Map();
@@ -122,14 +122,18 @@ export class Turn {
     this.error = null;
     fill(this.#outcome);
     // The model writes an answer that was cut off again from its start, so the first part must go.
-    for (const reply of this.#drafts.values()) reply.retry();
+    for (const { replies, isFinished } of this.#runs.values()) {
+      if (!isFinished && replies.at(-1)?.isFinished === false) replies.at(-1).retry();
+    }
     const last = this.#root.replies.at(-1);
     if (last?.wasCutOff) last.withdraw("This answer was not finished, so the model was asked again.");
     for (const call of this.#calls.values()) call.carryOn();
   }
 
   #finishChild(event, { usage }) {
-    this.#endDrafts(this.#runs.get(event.run_id).replies);
+    const run = this.#runs.get(event.run_id);
+    run.isFinished = true;
+    run.replies.at(-1)?.stop();
     this.#call(event).addUsage(usage);
   }
 
@@ -160,8 +164,8 @@ export class Turn {
   }
 
   /** Marks drafts as no longer being written. They stay in `#drafts`, in case their request is made again. */
-  #endDrafts(replies = this.#drafts.values()) {
-    for (const reply of replies) reply.stop();
+  #endDrafts() {
+    for (const reply of this.#drafts.values()) reply.stop();
   }
 
   #finishDraft(event, data) {
@@ -193,7 +197,7 @@ export class Turn {
   }
 
   #addRun(event, node) {
-    this.#runs.set(event.run_id, { node, replies: [] });
+    this.#runs.set(event.run_id, { node, replies: [], isFinished: false });
     return this.#runs.get(event.run_id);
   }
 

@@ -4,6 +4,8 @@ import { stored } from "../storage.js";
 
 /** A view this many pixels from the end counts as being at the end. */
 const NEAR_PIXELS = 8;
+/** Content that comes later than this is new, and no reason to scroll. */
+const LOADING_MS = 5000;
 
 /** Returns to where the user last was at this address, as soon as enough of the content has loaded. */
 export function keepScrollPosition(scroller, signal) {
@@ -13,6 +15,7 @@ export function keepScrollPosition(scroller, signal) {
     if (wanted) scroller.scrollTop = wanted;
     if (scroller.scrollTop >= wanted - 1) wanted = 0;
   });
+  setTimeout(() => (wanted = 0), LOADING_MS);
   for (const type of ["wheel", "pointerdown", "keydown"]) scroller.addEventListener(type, () => (wanted = 0));
   scroller.addEventListener("scroll", () => wanted || place().set(scroller.scrollTop), { signal });
 }

@@ -72,19 +72,22 @@ def screens(site, tab):
     yield "signing in"
 
 
-@pytest.mark.parametrize(
-    "options", [{"color_scheme": "light"}, {"color_scheme": "dark", **PHONE}], ids=["wide", "phone"]
-)
-def test_no_screen_breaks_a_rule_of_axe(site, open_tab, axe_source, options):
-    tab = open_tab(site, **options)
+def faults_of_screens(site, tab, *checks):
+    """Return what the checks find, by the name of the screen."""
+    found = {name: [fault for check in checks for fault in tab.evaluate(check)] for name in screens(site, tab)}
+    return {name: faults for name, faults in found.items() if faults}
+
+
+def test_wide_light_screens_break_no_rule_of_axe(site, open_tab, axe_source):
+    tab = open_tab(site, color_scheme="light")
     tab.evaluate(axe_source)
-    assert {name: found for name in screens(site, tab) if (found := tab.evaluate(VIOLATIONS))} == {}
+    assert faults_of_screens(site, tab, VIOLATIONS, TOO_WIDE) == {}
 
 
-def test_on_a_phone_nothing_scrolls_sideways_and_targets_are_44_pixels(site, open_tab):
-    tab = open_tab(site, **PHONE)
-    faults = {name: tab.evaluate(TOO_WIDE) + tab.evaluate(TOO_SMALL) for name in screens(site, tab)}
-    assert {name: found for name, found in faults.items() if found} == {}
+def test_dark_screens_on_a_phone_break_no_rule_of_axe_fit_and_have_targets_of_44_pixels(site, open_tab, axe_source):
+    tab = open_tab(site, color_scheme="dark", **PHONE)
+    tab.evaluate(axe_source)
+    assert faults_of_screens(site, tab, VIOLATIONS, TOO_WIDE, TOO_SMALL) == {}
 
 
 def test_the_keyboard_alone_signs_in_sends_and_approves(site, tab):

@@ -104,7 +104,7 @@ def test_plans_and_verdicts_are_shown(own_site, open_tab):
     verdicts = [{"verdict": "continue", "reason": "Nothing was shipped."}, {"verdict": "finish", "reason": "It left."}]
     strategy = PlanAndReflect(planner=ScriptedModel([plan] * 2), judge=ScriptedModel(map(json.dumps, verdicts)))
     own_site.builder.with_strategy(strategy)
-    own_site.model.play(["I will.", call("shop.ship", order=7), "Shipped."])
+    own_site.model.play([call("shop.ship", order=0), "I tried.", call("shop.ship", order=7), "Shipped."])
     tab = open_tab(own_site.start())
     tab.send("Ship order 7")
     expect(tab.locator(".outcome")).to_contain_text("completed")
