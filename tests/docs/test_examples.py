@@ -1,5 +1,6 @@
 """Each example runs, as a user would run it, against a scripted model."""
 
+import base64
 import json
 import re
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 from tests.support.command_line import CHECKOUT, execute, regnexe, succeeded
 from tests.support.model_server import ModelServer, call
+from tests.support.strict_vendor import PROTOCOLS, StrictVendor
 
 EXAMPLES = CHECKOUT / "examples"
 TOOLBOX = ["-p", str(EXAMPLES / "toolbox/regnexe_toolbox.py")]
@@ -20,7 +22,7 @@ def repeat_result(request):
 
 
 def playing(*steps):
-    """A script whose steps are replies, or functions of the request."""
+    """Return a script whose steps are replies, or functions of the request."""
     remaining = iter(steps)
     return lambda request: step(request) if callable(step := next(remaining)) else step
 
@@ -56,14 +58,39 @@ RUNS = {
         "Invoice(customer='Acme', euros=120.5, due=datetime.date(2030, 5, 1))\n",
     ),
 }
-TESTED_WITH_THEIR_PLUGINS = {"tidy_folder.py"}
+TESTED_ELSEWHERE = {"invoice.py", "tidy_folder.py"}
 
 
-@pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - TESTED_WITH_THEIR_PLUGINS))
+@pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - TESTED_ELSEWHERE))
 def test_example_prints_what_its_run_produced(name, tmp_path):
     steps, printed = RUNS[name]
     with ModelServer(playing(*steps)) as server:
         assert succeeded(execute(sys.executable, EXAMPLES / name, env=server.env, cwd=tmp_path)) == printed
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_the_invoice_example_asks_survives_a_restart_and_returns_a_chart(protocol, tmp_path):
+    def example(argument):
+        env = {"REGNEXE_MODEL": "vision"}
+        return succeeded(execute(sys.executable, EXAMPLES / "invoice.py", argument, env=env, cwd=tmp_path))
+
+    def images_in(request):
+        """Return the images that a request holds in the protocol's own parts for images."""
+        encoded = re.findall(r'(?:url": "data:image/png;base64,|"image/png", "data": ")([^"]+)', json.dumps(request))
+        return [base64.b64decode(each) for each in encoded]
+
+    chart = call("invoices.chart_shares", euros_by_item={"Cabin": 300, "Boat": 90, "Firewood": 30}, people=3)
+    with StrictVendor([call("invoices.ask_for_people"), chart, "Each pays 140 euros."]) as vendor:
+        settings = {"model": "openai:scripted", "model_type": protocol, "base_url": vendor.url, "api_key": "test-key"}
+        lines = [f'{name} = "{value}"' for name, value in settings.items()]
+        (tmp_path / "regnexe.toml").write_text("\n".join(["[models.vision]", *lines]))
+        assert example(EXAMPLES / "invoice.png") == "How many people share this invoice?\n"
+        assert example("3") == "Each pays 140 euros.\nSaved shares.png\n"
+
+    invoice, shares = (EXAMPLES / "invoice.png").read_bytes(), (tmp_path / "shares.png").read_bytes()
+    assert [images_in(each) for each in vendor.requests] == [[invoice], [invoice], [invoice, shares]]
+    assert '"3"' in json.dumps(vendor.requests[1])
+    assert "Cabin 100.00, Boat 30.00, Firewood 10.00" in json.dumps(vendor.requests[2])
 
 
 def test_the_readmes_plugin_works_as_printed(tmp_path):

@@ -40,6 +40,7 @@ class Reader:
     def __init__(self, page, model, capsys, request):
         self.page, self.capsys, self.request = page, capsys, request
         self.module = ModuleType("example")
+        self.module.scripted_model = model
         self.replies = deque()
         self.printed = ""
         self.loop = asyncio.Runner()
