@@ -121,7 +121,8 @@ class SessionOptions(Options):
 
     def marketplace_of(self, agent: RegnexeAgent) -> Marketplace | UserMarketplace:
         """Return what --user may use or, without that option, all that is installed."""
-        agent.connect()
+        app, user = self.owner
+        agent.connect(app_id=app, user_id=user)
         return agent.marketplace if self.user is None else agent.marketplace_for(self.user)
 
     def command(self, action: str, session: Session, *ids: str) -> str:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from regnexe_core import RegnexeAgentBuilder
 from regnexe_core.errors import PluginError, did_you_mean
 from regnexe_core.loading.entry_points import installed_names
+from regnexe_core.loading.folders.files import real
 from regnexe_core.loading.modules import importing, load_module
 from regnexe_core.marketplace.protocol import Problem
 
@@ -40,7 +41,7 @@ def add_sources(builder: RegnexeAgentBuilder, names: Sequence[str], problems: li
 
 def _locate(name: str) -> _Source:
     path = Path(os.path.expanduser(name))
-    place = Path(os.path.realpath(path))  # Unlike `Path.resolve`, this does not raise for a loop of links.
+    place = real(path)
     if name and os.path.isdir(path):
         # A package's modules import each other, so they must be loaded under their own names.
         package = _importable(place.name) if (path / "__init__.py").is_file() else None

@@ -86,7 +86,7 @@ def _missing_capabilities(agent: RegnexeAgent, session: Session) -> list[str]:
             used[event.step_id] = event.capability_id
         elif event.type == "tool_result" and event.data["is_error"]:  # The model may have made the name up.
             used.pop(event.step_id, None)
-    agent.connect()
+    agent.connect(app_id=session.app_id, user_id=session.user_id)
     loaded = set(names_in(set(map(plugin_of, agent.marketplace.capabilities()))))
     return sorted(id for id in set(used.values()) - loaded if not id.startswith(BUILT_IN_PREFIX))
 

@@ -160,6 +160,10 @@ class Conversation:
             raise RegnexeError(f"{len(found) or 'No'} sessions of yours begin with {start!r}. /sessions lists them.")
         self._open(self._agent.create_session(*self._options.owner, found[0]))
 
+    def _connect(self) -> None:
+        """Ask MCP servers for their tools, and for their prompts, which are skills."""
+        self._agent.connect(app_id=self._session.app_id, user_id=self._session.user_id)
+
     def _capabilities(self) -> list[CapabilityDescriptor]:
         return self._agent.marketplace_for(self._session.user_id).capabilities()
 
@@ -171,6 +175,7 @@ class Conversation:
         return {word: description for word, description in _COMMANDS.items() if word not in taken}
 
     def _skill(self, word: str) -> CapabilityDescriptor:
+        self._connect()
         skills, name = self._skills(), word[1:].lower()
         found = [each for each in skills if each.capability_id.lower() == name]
         found = found or [each for each in skills if each.name.lower() == name]
@@ -191,11 +196,12 @@ class Conversation:
         return words
 
     def _help(self) -> None:
+        self._connect()
         self._front.table([list(each) for each in self._slash_words().items()])
         output.note(f"\n{_KEYS}")
 
     def _list_capabilities(self) -> None:
-        self._agent.connect()
+        self._connect()
         if not (found := self._capabilities()):
             output.note("There are no capabilities. Start the chat with -p, as in: regnexe chat -p filesystem -p shell")
             return

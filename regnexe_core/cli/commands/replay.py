@@ -44,7 +44,7 @@ def replay(
             with bare_agent(options) as reader:
                 session = existing(reader, options, source)
                 events = session.events()
-        agent.connect()
+        agent.connect(app_id=session.app_id, user_id=session.user_id)
         marketplace, calls = agent.marketplace_for(session.user_id), _accepted_calls(events)
         for call in calls:
             try:
