@@ -39,7 +39,7 @@ class Waitable(Body):
 
 
 class Upload(Body):
-    """A file, with its bytes in `data` as base64 or a `data:` URL. Without `media_type`, the extension of `name` gives it."""
+    """A file, whose `data` is base64 or a `data:` URL. Without `media_type`, the extension of `name` gives it."""
 
     data: str
     name: str = ""
