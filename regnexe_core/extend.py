@@ -2,7 +2,9 @@
 
 from regnexe_core.agent.channels import plugin_data_folder
 from regnexe_core.agent.reloading import PluginWatcher
-from regnexe_core.agent.settings import data_folder
+from regnexe_core.agent.settings import cache_folder, data_folder
+from regnexe_core.loading.plugin_runner import PluginRunner
+from regnexe_core.loading.remote import remote_plugin
 from regnexe_core.concurrency.background_loop import BackgroundLoop, run_despite_exits
 from regnexe_core.concurrency.forks import on_fork
 from regnexe_core.concurrency.processes import Process
@@ -56,7 +58,11 @@ __all__ = [
     "ModelStep",
     "OutcomeUnknown",
     "PluginWatcher",
+    "PluginRunner",
     "Process",
+    "cache_folder",
+    "data_folder",
+    "remote_plugin",
     "Prompt",
     "Ranker",
     "Reasoning",

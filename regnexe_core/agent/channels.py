@@ -74,8 +74,13 @@ def _from_code(scan: Callable[[], PluginDescriptor]) -> Loaded:
 def _from_folder(path: Path, discovery: Discovery, hooks: Hooks) -> Loaded:
     from regnexe_core.loading.folders import load_directory
 
+    loaded = None
     for name, loader in hooks.gather("regnexe_loaders").items():
         with importing(f"{path} with the loader {name!r}"):
             if (plugins := loader(path)) is not None:
-                return Loaded(discovered=[each for each in map(describe, plugins) if discovery.admits(each.plugin_id)])
-    return load_directory(path, discovery)
+                loaded = loaded or Loaded()
+                loaded.discovered += [each for each in map(describe, plugins) if discovery.admits(each.plugin_id)]
+        # A folder belongs to the first loader that takes it. The settings file has tables for several.
+        if loaded and path.name.lower() != FILE:
+            break
+    return loaded or load_directory(path, discovery)

@@ -104,6 +104,8 @@ class ToolCode:
     """The nested sub-agent class that has the method. `None` means the plugin itself."""
     gate: Callable[[dict[str, Any], Any], bool | Awaitable[bool]] | None = None
     """The function behind `requires_approval`. It takes the arguments and the `ToolContext`."""
+    prepare: Callable[[Any], Awaitable[None]] | None = None
+    """Takes the plugin's instance before each call, outside the call's timeout. It restarts a plugin's own process."""
 
 
 @dataclass

@@ -1,9 +1,10 @@
 """What a tool may return, and how that becomes content for a model."""
 
+import asyncio
 import copy
 import re
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, MappingView, Sequence, Set
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass
 from enum import Enum
 from io import IOBase
@@ -122,6 +123,20 @@ def materialized(value: Any, should_stop: Callable[[], bool]) -> Any:
     Raises `ToolError` if the generators give more than a result may hold, or `should_stop` returned true.
     """
     return _GeneratorReader(should_stop).read(value, 0)
+
+
+async def collected(items: AsyncIterator[Any]) -> list[Any]:
+    """Return the items of an async generator. Raises `ToolError` if they are more than a result may hold."""
+    read: list[Any] = []
+    size = 0
+    async for item in items:
+        read.append(item)
+        size += len(item) if isinstance(item, str | bytes) else 0
+        if len(read) > MAX_RESULT_VALUES or size > MAX_RESULT_CHARACTERS:
+            raise ToolError("The tool ran, but its result cannot be used: its generator gave too much.")
+        if len(read) % 1000 == 0:
+            await asyncio.sleep(0)  # A generator that never awaits would otherwise hold up the loop and its timeout.
+    return read
 
 
 class _GeneratorReader:

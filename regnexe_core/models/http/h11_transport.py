@@ -44,11 +44,13 @@ class DirectTransport(httpx.AsyncBaseTransport):
 
     async def _connect(self, url: httpx.URL, timeout: float | None) -> "_Connection":
         host, port = url.raw_host.decode(), url.port or (443 if self._tls else 80)
+        loop = asyncio.get_running_loop()
+        # Only asyncio's own loops can try a host's addresses side by side. uvloop refuses the argument.
+        can_race = isinstance(loop, asyncio.BaseEventLoop)
+        racing: dict[str, Any] = {"happy_eyeballs_delay": _NEXT_ADDRESS_SECONDS} if can_race else {}
         try:
             async with asyncio.timeout(timeout):
-                _, connection = await asyncio.get_running_loop().create_connection(
-                    _Connection, host, port, ssl=self._tls, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS
-                )
+                _, connection = await loop.create_connection(_Connection, host, port, ssl=self._tls, **racing)
         except TimeoutError as error:
             raise httpx.ConnectTimeout(str(error)) from error
         except (OSError, UnicodeError) as error:

@@ -29,6 +29,7 @@ from regnexe_core.plugins.results import (
     MAX_RESULT_VALUES,
     ChildRuns,
     Question,
+    collected,
     materialized,
     result_text,
     to_content,
@@ -84,6 +85,8 @@ async def bound_tool(
             instance = instance or await activation.instance(running)
             code = code_of(plugin).tools[capability.capability_id]
             owner = await activation.instance(plugin, code.owner) if code.owner else instance
+            if code.prepare:
+                await code.prepare(instance)
         except (Exception, SystemExit) as error:
             raise unexpected(f"The plugin {plugin.plugin_id!r} could not start", error) from error
         arguments = code.parameters.clean(arguments)
@@ -204,7 +207,7 @@ class BoundTool:
     async def _read_to_the_end(self, value: Any) -> Any:
         """Read the generators in an async tool's value, within its timeout and without holding up the event loop."""
         if inspect.isasyncgen(value):
-            value = await _collected(value)
+            value = await collected(value)
         if not _may_hold_iterators(value):
             return value
         return await self._in_thread(materialized, value, lambda: self._is_over)
@@ -326,19 +329,6 @@ def _text_for_events(value: Any) -> str:
         return result_text(value)
     except ToolError:  # Tools may pass each other objects that a model could not be shown.
         return f"<{type(value).__name__}>"
-
-
-async def _collected(items: AsyncIterator[Any]) -> list[Any]:
-    collected: list[Any] = []
-    size = 0
-    async for item in items:
-        collected.append(item)
-        size += len(item) if isinstance(item, str | bytes) else 0
-        if len(collected) > MAX_RESULT_VALUES or size > MAX_RESULT_CHARACTERS:
-            raise ToolError("The tool ran, but its result cannot be used: its generator gave too much.")
-        if len(collected) % 1000 == 0:
-            await asyncio.sleep(0)  # A generator that never awaits would otherwise hold up the loop and its timeout.
-    return collected
 
 
 def _may_hold_iterators(value: Any) -> bool:

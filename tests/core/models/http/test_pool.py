@@ -3,6 +3,7 @@ import gc
 import weakref
 
 import pytest
+import uvloop
 
 from regnexe_core import LLMModel, ModelType
 from tests.support.canned_vendor import Canned, CannedVendor, chunk, events
@@ -19,6 +20,10 @@ def test_each_event_loop_reuses_its_own_connection_and_closes_it(vendor, model):
     assert [closed.wait(5) for closed in vendor.connections] == [True, True]
     gc.collect()
     assert [loop() for loop in loops] == [None, None]
+
+
+def test_requests_work_on_uvloop(model):
+    assert uvloop.run(model.ask("hi")).text == "ok"
 
 
 async def test_closed_model_can_be_used_again(vendor, model):

@@ -1,0 +1,158 @@
+"""Runs plugins for an agent in another process, where `remote.py` stands in for them."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, SecretStr, ValidationError
+
+from regnexe_core.concurrency.tasks import running_loop_or_none
+from regnexe_core.concurrency.tool_threads import ToolThreads
+from regnexe_core.errors import PluginError, ToolError
+from regnexe_core.loading.discovery import Discovery
+from regnexe_core.loading.modules import load_module
+from regnexe_core.marketplace.lifecycle import Activation
+from regnexe_core.plugins.descriptors import PluginDescriptor, all_capabilities, code_of
+from regnexe_core.plugins.files import File
+from regnexe_core.plugins.results import collected, materialized
+from regnexe_core.plugins.schema.arguments import validation_faults
+from regnexe_core.plugins.schema.json_schema import Json
+from regnexe_core.plugins.tools import ToolContext
+
+CallTool = Callable[[str, Mapping[str, Any] | None], Awaitable[Any]]
+
+
+class PluginRunner:
+    """Imports plugins, describes them, and runs the tools of one of them, with no agent in this process.
+
+    `source` is a `.py` file, a folder of plugins, or a list of entry points' names. Raises `PluginError`.
+    """
+
+    def __init__(self, source: Path | Sequence[str]) -> None:
+        self._plugins = {plugin.plugin_id: plugin for plugin in _load(source)}
+        self._threads = ToolThreads()
+        self._activation = Activation(self._configure, self._threads)
+
+    def describe(self) -> list[Json]:
+        """Return each plugin's description for `remote_plugin`. Raises `PluginError` if one needs the agent's process."""
+        return [_describe(plugin) for plugin in self._plugins.values()]
+
+    async def start(self, plugin_id: str, config: Json) -> None:
+        """Construct and enter the plugin whose tools are then called. Raises whatever the plugin raises."""
+        self._plugin, self._config = self._plugins[plugin_id], config
+        self._instance = await self._activation.instance(self._plugin)
+
+    async def needs_approval(self, tool_id: str, arguments: Json, files: Mapping[str, File], ctx: ToolContext) -> bool:
+        """Return what a tool's `requires_approval` function says of a call."""
+        code = code_of(self._plugin).tools[tool_id]
+        values = code.parameters.validate(arguments, files)
+        verdict = code.gate(dict(values), replace(ctx, plugin=self._instance)) if code.gate else True
+        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+
+    async def call(
+        self, tool_id: str, arguments: Json, files: Mapping[str, File], ctx: ToolContext, call_tool: CallTool
+    ) -> Any:
+        """Return a tool's value, or raise what it raised. The tool's `ctx.call` goes to `call_tool`."""
+        code, loop = code_of(self._plugin).tools[tool_id], asyncio.get_running_loop()
+
+        async def call_async(capability_id: str, arguments: Mapping[str, Any] | None) -> Any:
+            return await call_tool(capability_id, arguments)
+
+        def call_blocking(capability_id: str, arguments: Mapping[str, Any] | None) -> Any:
+            if running_loop_or_none() is loop:
+                raise ToolError("In an async tool, write `await ctx.acall(...)`: ctx.call would block its event loop.")
+            return asyncio.run_coroutine_threadsafe(call_async(capability_id, arguments), loop).result()
+
+        ctx = replace(ctx, plugin=self._instance, _call=call_blocking, _acall=call_async)
+        owner = await self._activation.instance(self._plugin, code.owner) if code.owner else self._instance
+        function = getattr(owner, code.target) if isinstance(code.target, str) else code.target
+        positional, keywords = code.parameters.spread(code.parameters.validate(arguments, files), ctx)
+        if inspect.iscoroutinefunction(function):
+            value = function(*positional, **keywords)
+        else:
+            value = await self._in_thread(lambda: materialized(function(*positional, **keywords), lambda: False))
+        value = await value if inspect.isawaitable(value) else value
+        return await collected(value) if inspect.isasyncgen(value) else value
+
+    async def aclose(self) -> None:
+        """Exit the plugin, if it is a context manager."""
+        await self._activation.stop(self._activation.plugins())
+
+    def _configure(self, plugin: PluginDescriptor, model: type[BaseModel]) -> BaseModel:
+        try:
+            return model.model_validate(self._config, by_name=True)
+        except ValidationError as error:
+            faults = "; ".join(validation_faults(error))
+        # Raised out here, so that pydantic's error, which shows the values, is not its context.
+        raise PluginError(f"plugin {plugin.plugin_id!r} has a wrong config. {faults}.")
+
+    async def _in_thread(self, function: Callable[[], Any]) -> Any:
+        """Run blocking code. If the call is cancelled, the thread is interrupted at its next line of Python."""
+        running: set[int] = set()
+
+        def work() -> tuple[Any, BaseException | None]:
+            running.add(threading.get_ident())
+            try:
+                return function(), None
+            except BaseException as error:  # Futures give some exceptions, such as StopIteration, a meaning.
+                return None, error
+            finally:
+                running.clear()
+
+        try:
+            value, error = await asyncio.wrap_future(self._threads.submit(work))
+        except asyncio.CancelledError:
+            import ctypes
+
+            for thread in list(running):
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
+            raise
+        if error:
+            raise error
+        return value
+
+
+def _load(source: Path | Sequence[str]) -> list[PluginDescriptor]:
+    if not isinstance(source, Path):
+        from regnexe_core.loading.entry_points import load_entry_points
+
+        loaded = load_entry_points(source, Discovery(), everything=False)
+    elif source.is_dir():
+        from regnexe_core.loading.folders import load_directory
+
+        loaded = load_directory(source, Discovery())
+    else:
+        return load_module(source)
+    if loaded.problems:
+        raise PluginError("\n".join(map(str, loaded.problems)))
+    return [*loaded.named, *loaded.discovered]
+
+
+def _describe(plugin: PluginDescriptor) -> Json:
+    code = code_of(plugin)
+    roles = [model for each in code.strategies.values() for model in (each.planner, each.judge)]
+    obstacles = {
+        "lists its tools only at run time": plugin.connects,
+        "has a tool with an Injected parameter": any(each.dependencies for each in all_capabilities(plugin)),
+        "gives a model as an object, not by name": code.models or not all(isinstance(m, str | None) for m in roles),
+    }
+    for obstacle in filter(obstacles.get, obstacles):
+        raise PluginError(f"plugin {plugin.plugin_id!r} {obstacle}, so it can run only in the agent's own process.")
+    return {
+        "plugin": plugin.to_json(),
+        "strategies": {id: vars(strategy) for id, strategy in code.strategies.items()},
+        "config": code.config and _describe_config(code.config),
+    }
+
+
+def _describe_config(model: type[BaseModel]) -> Json:
+    names: dict[Any, str] = {str: "string", SecretStr: "string", int: "integer", float: "number", bool: "boolean"}
+    fields = {
+        name: {"type": names.get(field.annotation), "required": field.is_required(), "alias": field.alias}
+        for name, field in model.model_fields.items()
+    }
+    return {"fields": fields, "takes_extra": model.model_config.get("extra") in ("allow", "ignore")}

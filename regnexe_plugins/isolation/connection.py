@@ -1,0 +1,78 @@
+"""Stands for one isolated plugin in the host, and starts its process again whenever that has ended."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from regnexe_core import File, PluginError, ToolContext, ToolError
+from regnexe_plugins.isolation import wire
+from regnexe_plugins.isolation.environment import Launch
+from regnexe_plugins.isolation.process import START_SECONDS, PluginProcess
+
+GATE_SECONDS = 30
+_CONTEXT_FIELDS = ("app_id", "user_id", "session_id", "idempotency_key", "answer", "resumed_with")
+
+
+class Connection:
+    """The instance of an isolated plugin, as an agent sees it. `load` tells the worker where the plugin is."""
+
+    def __init__(self, launch: Callable[[], Launch], load: wire.Message, plugin_id: str, config: dict[str, Any]) -> None:
+        self._launch, self._plugin_id = launch, plugin_id
+        self._first_message = {"do": "start", "load": load, "plugin_id": plugin_id, "config": config}
+        self._processes: list[PluginProcess] = []
+        """The last one takes the calls. Earlier ones are finishing theirs."""
+        self._starting: asyncio.Task[str] | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        processes, self._processes, self._starting = self._processes, [], None
+        await asyncio.gather(*(process.close() for process in processes))
+
+    async def start(self) -> None:
+        """Start the plugin's process unless it is running. Raises `PluginError`."""
+        if self._starting is None or (self._starting.done() and not self._is_running()):
+            self._processes = [each for each in self._processes if not each.lifetime.done()]
+            self._processes.append(PluginProcess(self._plugin_id, self._launch()))
+            self._starting = asyncio.create_task(self._start_plugin(self._processes[-1]))
+        # Other calls may wait for the same start, so cancelling this one must not cancel it.
+        if fault := self._starting.result() if self._starting.done() else await asyncio.shield(self._starting):
+            raise PluginError(fault)
+
+    async def needs_approval(self, tool_id: str, arguments: Any, files: Mapping[str, File], ctx: ToolContext) -> bool:
+        """Return what the tool's `requires_approval` function says. Only a plain "no" lets the call through."""
+        async with asyncio.timeout(GATE_SECONDS):
+            return await self._request("needs_approval", tool_id, arguments, files, ctx) is not False
+
+    async def call(self, tool_id: str, arguments: Any, files: Mapping[str, File], ctx: ToolContext) -> Any:
+        """Return the tool's value. Raises `OutcomeUnknown` if the process ends during the call."""
+        return await self._request("call", tool_id, arguments, files, ctx)
+
+    def _is_running(self) -> bool:
+        return bool(self._processes) and self._processes[-1].takes_calls
+
+    async def _start_plugin(self, process: PluginProcess) -> str:
+        """Return why the plugin could not start, or an empty string."""
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                await process.request(self._first_message)
+        except (ToolError, TimeoutError) as error:
+            await process.close()
+            return str(error) or f"Its start took more than {START_SECONDS} seconds."
+        return ""
+
+    async def _request(self, do: str, tool_id: str, arguments: Any, files: Mapping[str, File], ctx: ToolContext) -> Any:
+        try:
+            await self.start()  # The process may have ended since the agent prepared this call.
+        except PluginError as error:
+            raise ToolError(f"The plugin {self._plugin_id!r} could not start: {error}") from None
+        message = {
+            "do": do,
+            "tool_id": tool_id,
+            "arguments": arguments,
+            "file_names": list(files),
+            "files": list(files.values()),
+            "ctx": {name: getattr(ctx, name) for name in _CONTEXT_FIELDS},
+        }
+        return await self._processes[-1].request(message, ctx)

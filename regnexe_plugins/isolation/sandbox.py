@@ -1,0 +1,89 @@
+"""Builds the bubblewrap command that confines a program. It starts from an empty file system."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from regnexe_core import PluginError
+from regnexe_core.extend import cache_folder, data_folder
+
+SCRATCH_BYTES = 256 * 2**20
+NO_SANDBOX = (
+    "Isolated plugins need bubblewrap 0.8 or later, on Linux with user namespaces allowed. Install the package "
+    "'bubblewrap', or say sandbox=False (--no-sandbox) to run the plugin with all of your files and your network."
+)
+# Not all of /usr, because applications often live in /usr/src or /usr/local.
+_PROGRAMS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
+_SYSTEM = (
+    *(f"{root}/{name}" for root in ("/usr", "", sys.base_prefix) for name in _PROGRAMS),
+    *("/usr/share", "/usr/include", f"{sys.base_prefix}/include"),
+    *("/etc/alternatives", "/etc/fonts", "/etc/ld.so.cache", "/etc/localtime", "/etc/mime.types"),
+)
+_FOR_THE_NETWORK = (
+    *("/etc/hosts", "/etc/nsswitch.conf", "/etc/resolv.conf"),
+    *("/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem"),
+)
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A file or folder that a confined program sees, under the same path as outside."""
+
+    path: Path
+    writable: bool = False
+
+
+def find_bubblewrap() -> str:
+    """Return the path of `bwrap`. Raises `PluginError` if it is not installed."""
+    if program := shutil.which("bwrap"):
+        return program
+    raise PluginError(f"There is no sandbox here. {NO_SANDBOX}")
+
+
+def confined(
+    command: Sequence[str], *, own: Sequence[Mount], granted: Sequence[Mount], network: bool, cwd: Path
+) -> list[str]:
+    """Return `command` inside a sandbox that has the system's programs, an empty /tmp and the given mounts.
+
+    `own` is the plugin's code. Regnexe's settings, sessions and caches stay hidden even inside what is `granted`.
+    """
+    words = [find_bubblewrap(), "--unshare-all", "--unshare-user", "--disable-userns", "--die-with-parent"]
+    words += ["--cap-drop", "ALL", *(["--share-net"] if network else [])]
+    for path in dict.fromkeys([*_SYSTEM, *(_FOR_THE_NETWORK if network else ())]):
+        words += ["--ro-bind-try", path, path]
+    words += ["--proc", "/proc", "--dev", "/dev"]
+    for scratch in ("/tmp", "/dev/shm"):
+        words += ["--size", str(SCRATCH_BYTES), "--tmpfs", scratch]
+
+    # The folders that lead to a mount in /tmp are made read-only. A write there must fail, not vanish with /tmp.
+    paths = [cwd, *(mount.path for mount in (*own, *granted))]
+    frames = {Path(*path.parts[:3]) for path in paths if path.parts[:2] == ("/", "tmp") and len(path.parts) > 2}
+    frames = {frame for frame in frames if not any(frame.is_relative_to(each.path) for each in (*own, *granted))}
+    hidden = list(_hidden(granted, cwd))
+    for frame in frames:
+        words += ["--tmpfs", str(frame)]
+    words += ["--dir", str(cwd), *_binds(granted)]
+    for secret in hidden:
+        words += ["--tmpfs", str(secret)] if secret.is_dir() else ["--ro-bind", os.devnull, str(secret)]
+    words += _binds(own)
+    for folder in (*filter(Path.is_dir, hidden), *frames, "/dev", "/"):
+        words += ["--remount-ro", str(folder)]
+    return [*words, "--chdir", str(cwd), "--", *command]
+
+
+def _binds(mounts: Sequence[Mount]) -> Iterator[str]:
+    """An outer folder comes first, so that a mount inside it is not covered."""
+    for mount in sorted(mounts, key=lambda each: (len(each.path.parts), each.writable)):
+        yield from ("--bind" if mount.writable else "--ro-bind-try", str(mount.path), str(mount.path))
+
+
+def _hidden(granted: Sequence[Mount], cwd: Path) -> Iterator[Path]:
+    """Yield the places where a grant would show Regnexe's own files, with which a plugin could grant itself more."""
+    secrets = [path.resolve() for path in (cwd / "regnexe.toml", data_folder(), cache_folder()) if path.exists()]
+    outermost = [each for each in secrets if not any(other in each.parents for other in secrets)]
+    for mount in granted:
+        real = mount.path.resolve()
+        yield from (mount.path / each.relative_to(real) for each in outermost if each.is_relative_to(real))

@@ -1,0 +1,103 @@
+"""The messages between the host and a plugin's process.
+
+A message is one line of JSON, followed by the bytes of the files that it lists. Nothing is ever unpickled, so a
+plugin can make the host read only data.
+"""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from itertools import repeat
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from regnexe_core import ChildRuns, File, Question, ToolError
+from regnexe_core.extend import MAX_FILE_BYTES, MAX_FILES, Content, OutcomeUnknown, to_content
+
+Message = dict[str, Any]
+MAX_LINE_BYTES = 32 * 2**20
+MAX_BYTES_OF_FILES = 4 * MAX_FILE_BYTES
+
+
+def encode(message: Message) -> bytes:
+    """Return a message as bytes. Its "files" are `File` objects. Raises `ToolError` if it is too large."""
+    files = message.get("files", ())
+    listed = {"files": [(file.media_type, file.name, len(file.data)) for file in files]} if files else {}
+    line = json.dumps(message | listed, ensure_ascii=False).encode(errors="replace") + b"\n"
+    if len(line) > MAX_LINE_BYTES or sum(len(file.data) for file in files) > MAX_BYTES_OF_FILES:
+        raise ToolError(
+            f"An isolated plugin can take or return {MAX_LINE_BYTES >> 20} MiB of text "
+            f"and {MAX_BYTES_OF_FILES >> 20} MiB of files at once, and this is more."
+        )
+    return b"".join([line, *(file.data for file in files)])
+
+
+async def read(stream: asyncio.StreamReader) -> Message:
+    """Return the next message. Raises `EOFError` at the stream's end, and other errors for what is not a message."""
+    message: Message = json.loads(await stream.readuntil(b"\n"))
+    listed = message.get("files") or ()
+    sizes = [size for _, _, size in listed]
+    if len(sizes) > MAX_FILES or min(sizes, default=0) < 0 or sum(sizes) > MAX_BYTES_OF_FILES:
+        raise ValueError("its files are too many or too large")
+    message["files"] = [File(await stream.readexactly(size), media_type, name) for media_type, name, size in listed]
+    return message
+
+
+def pack(value: Any) -> Message:
+    """Return a tool's value or arguments as fields of a message. Raises `ToolError` if it has no form in JSON."""
+    if isinstance(value, Question):
+        schema = value.answer_type
+        if not isinstance(schema, Mapping):
+            schema = None if schema is str else TypeAdapter(schema).json_schema()
+        return {"question": value.text, "schema": schema, **pack(value.resume_with)}
+    if isinstance(value, ChildRuns):
+        return {"child_runs": asdict(value)}
+    if isinstance(value, Content):
+        value = [value.text, *value.files] if value.files else value.text
+    content = to_content({"value": value})
+    plain, files = json.loads(content.text)["value"], list(content.files)
+    return {"value": _with_places(plain, value, files), "files": files} if files else {"value": plain}
+
+
+def pack_error(error: ToolError) -> Message:
+    """Return an error as fields of a message."""
+    return {"error": str(error), "outcome_unknown": isinstance(error, OutcomeUnknown)}
+
+
+def unpack(message: Message) -> Any:
+    """Return the value that `pack` wrote, or raise the error that `pack_error` wrote."""
+    if "error" in message:
+        raise (OutcomeUnknown if message.get("outcome_unknown") else ToolError)(str(message["error"]))
+    if "child_runs" in message:
+        return TypeAdapter(ChildRuns).validate_python(message["child_runs"])
+    value = _with_files(message["value"], message["files"]) if message["files"] else message["value"]
+    if "question" in message:
+        return Question(message["question"], str if message["schema"] is None else message["schema"], resume_with=value)
+    return value
+
+
+def _with_places(plain: Any, original: Any, files: list[File]) -> Any:
+    """Replace each file's name in a value's JSON with its place in `files`.
+
+    The original value tells a file from a text that equals its name. Inside objects, the name has to do.
+    """
+    if isinstance(plain, list):
+        originals = original if isinstance(original, list | tuple) else repeat(None)
+        return [_with_places(item, each, files) for item, each in zip(plain, originals, strict=False)]
+    if isinstance(plain, dict):
+        originals = list(original.values()) if isinstance(original, Mapping) else repeat(None)
+        return {key: _with_places(plain[key], each, files) for key, each in zip(plain, originals, strict=False)}
+    if isinstance(original, File):
+        return {"$file": files.index(original)}
+    names = [file.name for file in files]
+    return {"$file": names.index(plain)} if original is None and plain in names else plain
+
+
+def _with_files(value: Any, files: list[File]) -> Any:
+    if isinstance(value, list):
+        return [_with_files(item, files) for item in value]
+    if isinstance(value, dict):
+        return files[value["$file"]] if "$file" in value else {key: _with_files(value[key], files) for key in value}
+    return value

@@ -1,0 +1,137 @@
+"""The program that runs inside the sandbox: it imports a plugin and answers the host's messages."""
+
+import asyncio
+import os
+import select
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import importlib_metadata
+from packaging.utils import canonicalize_name
+
+from regnexe_core import PluginError, ToolContext, ToolError
+from regnexe_core.extend import PluginRunner, run_despite_exits
+from regnexe_plugins.isolation import wire
+
+_SHUTDOWN_SECONDS = 4
+_STACK_BYTES = 2 * 2**20
+
+
+class _Worker:
+    def __init__(self, to_host: BinaryIO) -> None:
+        self._to_host, self._lock = to_host, threading.Lock()
+        self._runner: PluginRunner | None = None
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._inner_calls: dict[int, asyncio.Future[wire.Message]] = {}
+        self._numbers = count()
+
+    async def serve(self, from_host: BinaryIO) -> None:
+        stream = asyncio.StreamReader(wire.MAX_LINE_BYTES)
+        await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(stream), from_host)
+        with suppress(EOFError):
+            while True:
+                self._take(await wire.read(stream))
+        if self._runner:
+            await self._runner.aclose()
+        _end()
+
+    def _take(self, message: wire.Message) -> None:
+        id = message["id"]
+        if message["do"] == "return":
+            if not (waiting := self._inner_calls.pop(id)).done():
+                waiting.set_result(message)
+        elif message["do"] != "cancel":
+            self._tasks[id] = asyncio.create_task(self._answer(message))
+        elif id in self._tasks:
+            self._tasks[id].cancel()
+
+    def _send(self, message: wire.Message) -> None:
+        """Any thread may call this, since blocking tools report progress."""
+        data = wire.encode(message)
+        with self._lock, suppress(BrokenPipeError):
+            self._to_host.write(data)
+            self._to_host.flush()
+
+    async def _answer(self, message: wire.Message) -> None:
+        reply = {"id": message["id"]}
+        try:
+            self._send(reply | wire.pack(await self._perform(message)))
+        except ToolError as error:
+            self._send(reply | wire.pack_error(error))
+        except BaseException as error:
+            traceback.print_exc()
+            words = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
+            subject = f"The tool {message['tool_id']!r} failed: " if "tool_id" in message else ""
+            self._send(reply | wire.pack_error(ToolError(subject + words)))
+        finally:
+            del self._tasks[message["id"]]
+
+    async def _perform(self, message: wire.Message) -> Any:
+        runner = self._runner = self._runner or PluginRunner(_source(message["load"]))
+        if message["do"] == "describe":
+            return runner.describe()
+        if message["do"] == "start":
+            return await runner.start(message["plugin_id"], message["config"])
+        id, files = message["id"], dict(zip(message["file_names"], message["files"], strict=True))
+        ctx = ToolContext(**message["ctx"], progress=lambda text: self._send({"id": id, "progress": str(text)}))
+        if message["do"] == "needs_approval":
+            return await runner.needs_approval(message["tool_id"], message["arguments"], files, ctx)
+        return await runner.call(message["tool_id"], message["arguments"], files, ctx, partial(self._call_host, id))
+
+    async def _call_host(self, id: int, capability_id: str, arguments: Mapping[str, Any] | None) -> Any:
+        number = next(self._numbers)
+        self._send({"id": id, "call": capability_id, "number": number, **wire.pack(arguments)})
+        answer = self._inner_calls[number] = asyncio.get_running_loop().create_future()
+        return wire.unpack(await answer)
+
+
+def _source(load: wire.Message) -> Path | list[str]:
+    """Return the path to load, or the entry points of the package that was asked for and not of its dependencies."""
+    if "path" in load:
+        return Path(load["path"])
+    offering = [each for each in importlib_metadata.entry_points(group="regnexe.plugins") if each.dist]
+    named = [each for each in offering if each.dist and canonicalize_name(each.dist.name) == load["distribution"]]
+    # A folder or a repository need not have its package's name. Such a package is known by its recorded address.
+    direct = [each for each in offering if each.dist and each.dist.name != "regnexe" and each.dist.origin]
+    return [each.name for each in named or direct]
+
+
+def _end_with_host(from_host: int) -> None:
+    """End this process soon after the host has hung up, even if a tool keeps the event loop busy."""
+    poll = select.poll()
+    poll.register(from_host, select.POLLHUP)
+    poll.poll()
+    time.sleep(_SHUTDOWN_SECONDS)
+    _end()
+
+
+def _end() -> None:
+    """End this process and all that it started. Without a sandbox, nothing else would if the host has died."""
+    with suppress(Exception):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os.killpg(0, signal.SIGKILL)
+
+
+def main() -> None:
+    """Serve the host on standard input and output, which are first taken out of the plugin's way."""
+    from_host, to_host = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    threading.stack_size(_STACK_BYTES)  # Each thread's stack counts toward the limit on memory.
+    threading.Thread(target=_end_with_host, args=(os.dup(from_host),), daemon=True).start()
+    run_despite_exits(_Worker(os.fdopen(to_host, "wb")).serve(os.fdopen(from_host, "rb")))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""`regnexe plugins`, and the tables that it keeps in regnexe.toml."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from regnexe_core import PluginError, RegnexeAgentBuilder
+from regnexe_plugins.isolation.settings_file import SettingsFile
+
+NOTES = '''
+from pathlib import Path
+from regnexe_core import tool
+
+@tool(read_only=True)
+def read_note(name: str) -> str:
+    """Read a note.\x1b[2J"""
+    return Path("notes", name).read_text()
+'''
+
+
+def regnexe(*words):
+    command = [sys.executable, "-m", "regnexe_core", "plugins", *words]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True).stdout
+
+
+def test_a_plugin_is_shown_added_listed_used_and_removed(tmp_path):
+    (tmp_path / "reader.py").write_text(NOTES)
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/a").write_text("Buy milk.")
+    (file := tmp_path / "regnexe.toml").write_text(before := "# Ours.\nname = 'Clerk'  # Keep this.\n")
+
+    shown = regnexe("add", "reader.py", "--read", "notes")
+    assert "tool read_note (says it only reads): Read a note. [2J" in shown
+    assert f"read: {tmp_path / 'notes'}\n  write: nothing\n  network: no" in shown
+    assert file.read_text() == before + '\n[isolated.reader]\nsource = "./reader.py"\nread = ["notes"]\n'
+    assert [(each["name"], each["plugins"]) for each in json.loads(regnexe("list", "--json"))] == [("reader", ["read_note"])]
+    with RegnexeAgentBuilder().build() as agent:
+        assert agent.call("read_note", {"name": "a"}) == "Buy milk."
+    regnexe("remove", "reader")
+    assert file.read_text() == before
+
+
+def test_a_misspelt_key_names_its_table(tmp_path):
+    (tmp_path / "regnexe.toml").write_text('[isolated.acme]\nsource = "acme"\nnetwrok = true')
+    with pytest.raises(PluginError, match=r"\[isolated.acme\].*netwrok"):
+        RegnexeAgentBuilder().build()
+
+
+@pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+def test_an_edit_keeps_every_other_byte(tmp_path, start, newline):
+    def saved(table):
+        text = f"{start}memory = 1\n{table}\n# About the limits.\n[limits]  # Low.\nmax_cost = 1"
+        return text.replace("\n", newline).encode()
+
+    (path := tmp_path / "regnexe.toml").write_bytes(saved('\n[Isolated."a.b"]\nsource = "a"\nenv = [\n  "A",\n]\n'))
+    path.chmod(0o600)
+    SettingsFile(path).write("a.b", {"source": 'b"é'})
+    assert path.read_bytes() == saved('\n[Isolated."a.b"]\nsource = "b\\"é"\n')
+    SettingsFile(path).write("a.b", None)
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (saved(""), 0o600)
+
+
+def test_a_file_that_cannot_be_edited_safely_is_left_alone(tmp_path):
+    (path := tmp_path / "regnexe.toml").write_text(text := 'isolated = {a = {source = "a"}}\n')
+    with pytest.raises(PluginError, match="by hand"):
+        SettingsFile(path).write("a", None)
+    assert path.read_text() == text
