@@ -3,8 +3,6 @@
 from regnexe_core.agent.channels import plugin_data_folder
 from regnexe_core.agent.reloading import PluginWatcher
 from regnexe_core.agent.settings import cache_folder, data_folder
-from regnexe_core.loading.plugin_runner import PluginRunner
-from regnexe_core.loading.remote import remote_plugin
 from regnexe_core.concurrency.background_loop import BackgroundLoop, run_despite_exits
 from regnexe_core.concurrency.forks import on_fork
 from regnexe_core.concurrency.processes import Process
@@ -15,6 +13,8 @@ from regnexe_core.journal.files import StoresFiles
 from regnexe_core.journal.index import ApprovalRow, Index, Indexing, IndexUpdate, UsageTotal
 from regnexe_core.journal.records import FileRef
 from regnexe_core.journal.store import Claim, SessionInfo, SessionKey, Store
+from regnexe_core.loading.plugin_runner import PluginRunner
+from regnexe_core.loading.remote import remote_plugin
 from regnexe_core.models.messages import Message, Reasoning, Reply, Text, ToolCall, ToolResult, ToolSpec, Usage
 from regnexe_core.models.model import Model, ModelRequest
 from regnexe_core.models.vendors import VendorSpec, environment_without_keys
@@ -57,12 +57,9 @@ __all__ = [
     "ModelRequest",
     "ModelStep",
     "OutcomeUnknown",
-    "PluginWatcher",
     "PluginRunner",
+    "PluginWatcher",
     "Process",
-    "cache_folder",
-    "data_folder",
-    "remote_plugin",
     "Prompt",
     "Ranker",
     "Reasoning",
@@ -87,6 +84,7 @@ __all__ = [
     "argument_names",
     "bundled_bytes",
     "bundled_files",
+    "cache_folder",
     "call_on_loop",
     "data_folder",
     "environment_without_keys",
@@ -95,6 +93,7 @@ __all__ = [
     "on_fork",
     "plugin_data_folder",
     "plugin_of",
+    "remote_plugin",
     "run_despite_exits",
     "run_loop",
     "to_content",

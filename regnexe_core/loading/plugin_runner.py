@@ -38,7 +38,7 @@ class PluginRunner:
         self._activation = Activation(self._configure, self._threads)
 
     def describe(self) -> list[Json]:
-        """Return each plugin's description for `remote_plugin`. Raises `PluginError` if one needs the agent's process."""
+        """Describe each plugin for `remote_plugin`. Raises `PluginError` if one needs the agent's own process."""
         return [_describe(plugin) for plugin in self._plugins.values()]
 
     async def start(self, plugin_id: str, config: Json) -> None:

@@ -9,8 +9,17 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from pydantic import BaseModel, ConfigDict, Field, Secret, SecretBytes, SecretStr, TypeAdapter, create_model, model_validator
-
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    TypeAdapter,
+    create_model,
+    model_validator,
+)
 from pydantic_core import to_jsonable_python
 
 from regnexe_core.errors import PluginError, RegnexeError

@@ -22,8 +22,8 @@ def isolated(
 ) -> list[PluginDescriptor]:
     """Return the plugins in `source`, for `with_plugin`, without importing them in this process.
 
-    `source` is a folder, a wheel, a git URL, a requirement, or a `.py` file with inline script metadata. It is installed
-    and scanned on the first call, and again when its files change. Later calls start no process.
+    `source` is a folder, a wheel, a git URL, a requirement, or a `.py` file with inline script metadata. It is
+    installed and scanned on the first call, and again when its files change. Later calls start no process.
 
     The plugins may `read` and `write` only the given paths, use the `network` only if that is true, and see only the
     variables named in `env`. With `sandbox=False`, files and the network are not confined. `memory_mb` limits the

@@ -65,7 +65,9 @@ def _add(table: dict[str, Any], name: str | None, *, asks: bool) -> None:
     name = name or isolated.source.name
     isolated.install()
     plugins = isolated.plugins()
-    _show([*(line for plugin in plugins for line in _offer(plugin)), "It would be granted:", *_granted(isolated.grants)])
+    _show(
+        [*(line for plugin in plugins for line in _offer(plugin)), "It would be granted:", *_granted(isolated.grants)]
+    )
     if name in existing:
         _show([f"This replaces [isolated.{name}], whose source is {existing[name].get('source')}."])
     if asks:

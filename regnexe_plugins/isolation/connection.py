@@ -16,7 +16,9 @@ _CONTEXT_FIELDS = ("app_id", "user_id", "session_id", "idempotency_key", "answer
 class Connection:
     """The instance of an isolated plugin, as an agent sees it. `load` tells the worker where the plugin is."""
 
-    def __init__(self, launch: Callable[[], Launch], load: wire.Message, plugin_id: str, config: dict[str, Any]) -> None:
+    def __init__(
+        self, launch: Callable[[], Launch], load: wire.Message, plugin_id: str, config: dict[str, Any]
+    ) -> None:
         self._launch, self._plugin_id = launch, plugin_id
         self._first_message = {"do": "start", "load": load, "plugin_id": plugin_id, "config": config}
         self._processes: list[PluginProcess] = []

@@ -2,7 +2,6 @@
 
     source/            A copy of a local source.
     venv/              The virtual environment that uv makes, with the plugin and its own dependencies.
-    regnexe/           Links to this process's Regnexe and its dependencies. They come after the plugin's own.
     plugins.json       What the scan found. Listing reads only this.
 
 A folder is named for all that went into it and never changes, so a running plugin is safe from an upgrade.
@@ -10,22 +9,19 @@ A folder is named for all that went into it and never changes, so a running plug
 
 import json
 import os
-import sys
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import regnexe_core
 from regnexe_core import PluginError
 from regnexe_core.extend import cache_folder
 from regnexe_plugins.isolation.grants import Grants
+from regnexe_plugins.isolation.regnexe_copy import copy_folder
 from regnexe_plugins.isolation.sandbox import Mount, confined
 from regnexe_plugins.isolation.sources import Source
 
 BASE_VARIABLES = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": "/tmp"}
-FORMAT = 1
-"""Raise this when the layout or the scan's output changes, so that sources are installed again."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +42,7 @@ class Environment:
     @classmethod
     def of(cls, source: Source, grants: Grants) -> "Environment":
         """Return the environment that the source belongs in as it is now."""
-        from importlib_metadata import version
-
-        home = folder_of(source)
-        host = (FORMAT, sys.version, sys.prefix, regnexe_core.__file__, version("regnexe"), str(home))
-        return cls(home / _hash((host, grants.sandbox, source.fingerprint(grants.write))))
+        return cls(folder_of(source) / _hash((copy_folder(), grants.sandbox, source.fingerprint(grants.write))))
 
     @property
     def python(self) -> Path:
@@ -77,8 +69,7 @@ class Environment:
             except OSError as error:
                 raise PluginError(f"Writing {path} is granted, but it cannot be created: {error.strerror}.") from None
         if grants.sandbox:
-            links = (self.root / "regnexe").iterdir()
-            own = [Mount(self.root), *(Mount(link.readlink()) for link in links)]
+            own = [Mount(self.root), Mount(copy_folder())]
             granted = [*map(Mount, grants.read), *(Mount(path, writable=True) for path in grants.write)]
             command = confined(command, own=own, granted=granted, network=grants.network, cwd=cwd)
         variables = BASE_VARIABLES | {"PATH": f"{self.python.parent}{os.pathsep}{BASE_VARIABLES['PATH']}"}

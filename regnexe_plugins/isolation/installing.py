@@ -12,17 +12,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import importlib_metadata
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-import regnexe_core
-import regnexe_plugins.isolation
 from regnexe_core import PluginError, ToolError
 from regnexe_core.extend import Process
 from regnexe_plugins.isolation.environment import BASE_VARIABLES, Environment
 from regnexe_plugins.isolation.grants import Grants
 from regnexe_plugins.isolation.process import START_SECONDS, PluginProcess
+from regnexe_plugins.isolation.regnexe_copy import ensure_copy
 from regnexe_plugins.isolation.sandbox import NO_SANDBOX, Mount, confined
 from regnexe_plugins.isolation.sources import Source
 
@@ -94,11 +91,13 @@ class _Installer:
     async def run(self) -> dict[str, Any]:
         """Make the environment, and return what the worker is to load from it."""
         root, source = self._root, self._source
-        for name in ("source", "venv", "regnexe", "build"):
+        for name in ("source", "venv", "build"):
             (root / name).mkdir()
         interpreter = Path(sys.executable).resolve()
         await self._uv("venv", "--relocatable", "--no-project", "--python", str(interpreter), str(root / "venv"))
-        _link_regnexe(root)
+        # This puts Regnexe and its dependencies last on the path, behind any versions that the plugin installs.
+        site = Path(sysconfig.get_path("purelib", "venv", {"base": str(root / "venv")}))
+        (site / "regnexe.pth").write_text(os.path.relpath(await ensure_copy(), site) + "\n")
 
         copy = None if source.kind == "remote" else source.copy_into(root / "source", self._grants.write)
         self._readable = list(self._local_files(copy))
@@ -124,7 +123,9 @@ class _Installer:
     def _local_files(self, copy: Path | None) -> Iterator[Path]:
         """Yield what uv must read outside the copy: what the user's own settings name, and wheels that are required."""
         config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "uv/uv.toml"
-        if config := os.environ.get("UV_CONFIG_FILE") or next(filter(Path.is_file, (config, Path("/etc/uv/uv.toml"))), ""):
+        if config := os.environ.get("UV_CONFIG_FILE") or next(
+            filter(Path.is_file, (config, Path("/etc/uv/uv.toml"))), ""
+        ):
             self._variables["UV_CONFIG_FILE"] = os.path.abspath(config)
         remote = self._source.location if copy is None else ""
         for setting in (*self._variables.values(), remote):
@@ -164,24 +165,3 @@ def _find_uv() -> str:
             "Isolated plugins need uv. Where Regnexe is installed, run: pip install 'regnexe[isolation]'"
         ) from None
     return os.path.realpath(find_uv_bin())
-
-
-def _link_regnexe(root: Path) -> None:
-    """Let the environment import Regnexe and its dependencies from this process's installation, and nothing else."""
-    packages = [Path(regnexe_core.__file__).parent, Path(regnexe_plugins.isolation.__file__).parents[1]]
-    for path in {each.name: each for each in (*_installed_files("regnexe", set()), *packages)}.values():
-        (root / "regnexe" / path.name).symlink_to(path.resolve())
-    site = Path(sysconfig.get_path("purelib", "venv", {"base": str(root / "venv")}))
-    (site / "regnexe.pth").write_text(os.path.relpath(root / "regnexe", site) + "\n")
-
-
-def _installed_files(name: str, seen: set[str]) -> Iterator[Path]:
-    """Yield the top-level files and folders of an installed distribution and of all that it requires."""
-    seen.add(canonicalize_name(name))
-    distribution = importlib_metadata.distribution(name)
-    tops = {line.partition(",")[0].partition("/")[0] for line in (distribution.read_text("RECORD") or "").splitlines()}
-    yield from (Path(str(distribution.locate_file(top))) for top in tops - {"", "..", "__pycache__"})
-    for required in map(Requirement, distribution.requires or ()):
-        applies = required.marker is None or required.marker.evaluate({"extra": ""})
-        if applies and canonicalize_name(required.name) not in seen:
-            yield from _installed_files(required.name, seen)

@@ -74,7 +74,9 @@ class SettingsFile:
         with suppress(ValueError):
             if {self._key: {}} | tomllib.loads(text) == expected:
                 return
-        raise PluginError(f"{self._path.name} does not use [isolated.{name}] headers for these plugins. Edit it by hand.")
+        raise PluginError(
+            f"{self._path.name} does not use [isolated.{name}] headers for these plugins. Edit it by hand."
+        )
 
     def _save(self, text: str) -> None:
         target = self._path.resolve()

@@ -25,7 +25,7 @@ class Source:
     """Where a plugin comes from."""
 
     kind: Literal["script", "folder", "project", "archive", "remote"]
-    """A "project" is a folder that pip can install, and a "folder" is any other. A "remote" is a URL or a requirement."""
+    """A "project" is a folder that pip can install, unlike a plain "folder". A "remote" is a URL or a requirement."""
     location: str
     """An absolute path, or what uv is asked to install."""
     name: str
@@ -55,7 +55,9 @@ class Source:
     def _local(cls, path: Path) -> "Source":
         if path.is_dir():
             is_project = any((path / name).is_file() for name in ("pyproject.toml", "setup.py"))
-            return cls("project" if is_project and not (path / "plugin.yaml").exists() else "folder", str(path), path.name)
+            return cls(
+                "project" if is_project and not (path / "plugin.yaml").exists() else "folder", str(path), path.name
+            )
         if path.suffix.lower() == ".py":
             return cls("script", str(path), path.stem)
         if path.name.endswith(_ARCHIVES):
@@ -66,7 +68,7 @@ class Source:
         return _masked(self.location)
 
     def fingerprint(self, skipped: Sequence[Path]) -> str:
-        """Return a hash that changes when a file of a local source does. `skipped` are folders that are not its code."""
+        """Return a hash that changes when a file of a local source does, unless it is in a `skipped` folder."""
         if self.kind == "remote":
             return ""
         files = [Path(self.location)]

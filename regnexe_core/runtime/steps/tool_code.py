@@ -25,8 +25,6 @@ from regnexe_core.plugins.descriptors import (
 )
 from regnexe_core.plugins.files import File
 from regnexe_core.plugins.results import (
-    MAX_RESULT_CHARACTERS,
-    MAX_RESULT_VALUES,
     ChildRuns,
     Question,
     collected,

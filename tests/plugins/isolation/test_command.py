@@ -35,7 +35,9 @@ def test_a_plugin_is_shown_added_listed_used_and_removed(tmp_path):
     assert "tool read_note (says it only reads): Read a note. [2J" in shown
     assert f"read: {tmp_path / 'notes'}\n  write: nothing\n  network: no" in shown
     assert file.read_text() == before + '\n[isolated.reader]\nsource = "./reader.py"\nread = ["notes"]\n'
-    assert [(each["name"], each["plugins"]) for each in json.loads(regnexe("list", "--json"))] == [("reader", ["read_note"])]
+    assert [(each["name"], each["plugins"]) for each in json.loads(regnexe("list", "--json"))] == [
+        ("reader", ["read_note"])
+    ]
     with RegnexeAgentBuilder().build() as agent:
         assert agent.call("read_note", {"name": "a"}) == "Buy milk."
     regnexe("remove", "reader")

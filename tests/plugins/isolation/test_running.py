@@ -15,7 +15,7 @@ import pytest
 
 from regnexe_core import File, PluginError, RegnexeAgentBuilder, ToolError, agent_tool, plugin
 from regnexe_core.extend import OutcomeUnknown
-from regnexe_core.testing import ScriptedModel, call, last_result
+from regnexe_core.testing import ScriptedModel, call
 from regnexe_plugins.isolation import isolated
 
 PROBE = Path(__file__).parents[2] / "support/isolated_probe.py"
@@ -42,8 +42,11 @@ def salaries() -> str:
 
 
 def builder(*script, ledger=None, **grants):
+    """The model follows the script, and then answers with the last result."""
+    turns = iter(script)
+    model = ScriptedModel(lambda request: next(turns, request.messages[-1].text))
     plugins = (ledger or Ledger(), salaries, *isolated(PROBE, **grants))
-    return RegnexeAgentBuilder().with_model(ScriptedModel(script)).with_plugin(*plugins)
+    return RegnexeAgentBuilder().with_model(model).with_plugin(*plugins)
 
 
 def running(marker):
@@ -65,7 +68,7 @@ def wait_until(condition):
 def test_tools_get_their_config_and_context_and_report_progress(monkeypatch):
     monkeypatch.setenv("REGNEXE_PROBE_RETRIES", "3")
     events = []
-    configured = builder(call("probe.facts"), last_result).with_plugin_config("probe", {"token": "t0ken"})
+    configured = builder(call("probe.facts")).with_plugin_config("probe", {"token": "t0ken"})
     with configured.with_event_listener(events.append).build() as agent:
         facts = json.loads(agent.create_session(user_id="ann").invoke("Go.").final_text)
         with pytest.raises(ToolError, match=r"^Pay a positive amount"):
@@ -85,7 +88,7 @@ def test_a_wrong_config_is_a_mistake_at_load():
 def test_gates_questions_files_and_private_tools_work():
     script = [call("probe.pay", cents=5), call("probe.pay", cents=500), call("probe.choose")]
     script += [call("probe.shout", note="note.txt"), call("probe.counter", task="Count.")]
-    script += [call("probe.counter.count", text="a b"), '{"words": 2}', last_result]
+    script += [call("probe.counter.count", text="a b"), '{"words": 2}']
     with builder(*script, ledger=(ledger := Ledger())).build() as agent:
         session = agent.create_session()
         (approval,) = session.invoke("Go.", files=[File(b"quiet", "text/plain", "note.txt")]).pending

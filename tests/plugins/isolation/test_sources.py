@@ -70,7 +70,9 @@ def test_a_build_sees_no_file_or_key_of_the_host(tmp_path, monkeypatch, kind):
     project = source = tmp_path / "checkout"
     make_wheel(project, "acme_pdf", "1.0", TOOL.format(name="report", body="import seen; return seen.SEEN"))
     (project / "backend.py").write_text(BACKEND.format(secret=str(secret)))
-    (project / "pyproject.toml").write_text('[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]')
+    (project / "pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    )
     if kind == "git":
         if not shutil.which("git"):
             pytest.skip("git is not installed")
