@@ -13,6 +13,7 @@ from regnexe_core.concurrency.forks import on_fork
 T = TypeVar("T")
 LoopFactory = Callable[[], asyncio.AbstractEventLoop]
 WIND_DOWN_SECONDS = 10
+CANCEL_SECONDS = 5
 
 logger = logging.getLogger("regnexe")
 
@@ -22,16 +23,37 @@ def run_despite_exits(main: Coroutine[Any, Any, T], loop_factory: LoopFactory | 
 
     asyncio stops its loop for those two, so one tool could end every session of a process. Here they fail only the
     task that raised them. In the main thread, `main` must handle SIGINT itself, or Ctrl-C may be ignored too.
+    Unlike `asyncio.run`, it waits only some seconds for tasks that ignore their cancellation at the end.
     """
-    with asyncio.Runner(loop_factory=loop_factory) as runner:
-        task = runner.get_loop().create_task(main)
-        while not task.done():
-            try:
-                runner.get_loop().run_until_complete(task)
-            except (SystemExit, KeyboardInterrupt) as error:
-                if not task.done():
-                    logger.warning("A task raised %s. Other tasks go on.", type(error).__name__)
-        return task.result()
+    loop = (loop_factory or asyncio.new_event_loop)()
+    asyncio.set_event_loop(loop)
+    try:
+        return _run_to_end(loop, main)
+    finally:
+        _run_to_end(loop, _cancel_other_tasks())
+        asyncio.set_event_loop(None)
+        loop.close()
+
+
+def _run_to_end(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    task = loop.create_task(work)
+    while not task.done():
+        try:
+            loop.run_until_complete(task)
+        except (SystemExit, KeyboardInterrupt) as error:
+            if not task.done():
+                logger.warning("A task raised %s. Other tasks go on.", type(error).__name__)
+    return task.result()
+
+
+async def _cancel_other_tasks() -> None:
+    if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in tasks:
+            task.cancel()
+        if stubborn := (await asyncio.wait(tasks, timeout=CANCEL_SECONDS))[1]:
+            logger.warning("Closing without %d tasks that ignore their cancellation.", len(stubborn))
+    generators = asyncio.create_task(asyncio.get_running_loop().shutdown_asyncgens())
+    await asyncio.wait([generators], timeout=CANCEL_SECONDS)
 
 
 class _Running(NamedTuple):

@@ -1,4 +1,4 @@
-"""What runs the loop somewhere else, and what lets deltas reach the client from there."""
+"""The protocols for running the loop in other processes, and for sending deltas back from there."""
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
@@ -8,7 +8,10 @@ from regnexe_core.journal.store import SessionKey
 
 
 class Engine(Protocol):
-    """Has `run_loop` run over a `Worker`'s `plan` and `perform`. It is given ids alone: all else is in the journal."""
+    """Runs `run_loop` with a `Worker`'s `plan` and `perform`, wherever it likes.
+
+    It is given only a session's key, since everything else is in the journal.
+    """
 
     async def run(self, key: SessionKey) -> None:
         """Start the session's loop, or wake it, and return when it has ended. Cancelling only ends the wait."""
@@ -22,7 +25,7 @@ class Broadcasting(Protocol):
     """A store that can also pass messages between processes, without keeping them."""
 
     async def publish(self, key: SessionKey, message: str) -> None:
-        """Best effort. A message is ASCII, and under 7,000 bytes."""
+        """Send a message to the session's subscribers. It may be lost. It is ASCII, and under 7,000 bytes."""
 
     def subscribe(self, key: SessionKey, on_message: Callable[[str], None]) -> AbstractAsyncContextManager[None]:
-        """`on_message` is called on the subscriber's event loop."""
+        """Call `on_message`, on the caller's event loop, with each message for the session until the block ends."""

@@ -2,9 +2,10 @@
 
 import asyncio
 import re
+from dataclasses import replace
 
 from temporalio.client import Client
-from temporalio.envconfig import ClientConfig, ClientConnectConfig
+from temporalio.envconfig import ClientConfigProfile, ClientConnectConfig
 
 from regnexe_core import RegnexeError
 from regnexe_plugins.temporal.address import Address
@@ -36,14 +37,15 @@ def reason_of(error: Exception, api_key: str | None) -> str:
 
 def _settings(address: Address) -> ClientConnectConfig:
     try:
-        settings = ClientConfig.load_client_connect_config()
+        # Older SDKs demand a file unless the profile is given as None, and refuse a profile that has no address.
+        profile = replace(ClientConfigProfile.load(None), address=address.server, namespace=address.namespace)
+        settings = profile.to_client_connect_config()
     except OSError as error:
         raise RegnexeError(f"Cannot read a file that a TEMPORAL_TLS_* variable names: {error.strerror}.") from None
     except (RuntimeError, ValueError):  # The SDK's message may quote a line that holds a key.
         raise RegnexeError(
             "Temporal's SDK refuses its settings. Check the TEMPORAL_* variables and temporal.toml."
         ) from None
-    settings["target_host"], settings["namespace"] = address.server, address.namespace
     if address.tls is not None:
         settings["tls"] = address.tls and (settings.get("tls") or True)
     return settings

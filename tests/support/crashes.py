@@ -45,6 +45,21 @@ MODEL_STEPS = [f"ask {task} {number}" for task, turns in CALLS.items() for numbe
 MODEL_STEPS += ["plan M 1", "judge M 1", "plan M 2"]
 EFFECTS = [step for step in TOOL_STEPS if step.startswith(("charge", "refund", "print_receipt", "confirm"))]
 FAULTS = ("repeated effects", "lost steps", "unapproved effects", "changed idempotency keys")
+FREEZER = """
+import asyncio, sys
+from tests.support.crashes import SessionError, SessionKey, open_store
+
+store = open_store(sys.argv[1])
+claim = asyncio.run(store.claim(SessionKey("app", "ann", "step"), "1"))
+asyncio.run(store.claim(SessionKey("app", "ann", "whole")))
+print(flush=True)
+input()
+try:
+    asyncio.run(store.append(claim.key, 0, ["late"], claim=claim))
+except SessionError as error:
+    print(error)
+"""
+"""A program that claims a step and a whole session, waits for a line, and then writes under the first claim."""
 
 
 class Ledger:

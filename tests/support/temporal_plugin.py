@@ -1,6 +1,7 @@
 """A plugin for workers, whose effects are lines of ledger.txt in the working directory."""
 
 import asyncio
+from contextlib import suppress
 from pathlib import Path
 
 from regnexe_core import agent_subagent, agent_tool, plugin
@@ -39,6 +40,20 @@ class Office:
     async def sign(self) -> str:
         note("sign")
         return "Signed"
+
+    @agent_tool("Exit in a child task, and leave behind a task that ignores its cancellation.")
+    async def quit(self, interrupt: bool) -> None:
+        async def leave():
+            raise KeyboardInterrupt if interrupt else SystemExit(3)
+
+        async def linger():
+            while True:
+                with suppress(asyncio.CancelledError):
+                    await asyncio.sleep(60)
+
+        self.lingering = asyncio.create_task(linger())
+        async with asyncio.TaskGroup() as group:
+            group.create_task(leave())
 
     @agent_subagent(id="clerk", description="Signs", system_prompt="Sign.", allowed_tools=["sign"])
     class Clerk: ...

@@ -34,9 +34,12 @@ class Site:
     def local(self, script, plugins=(temporal_plugin.Office,)):
         return self._builder(*plugins).with_model(ScriptedModel(script)).build()
 
+    def worker(self, script, **options):
+        return self.working(self.local(script, **options))
+
     @asynccontextmanager
-    async def worker(self, script, **options):
-        async with self.local(script, **options) as agent:
+    async def working(self, agent):
+        async with agent:
             working = asyncio.create_task(run_worker(agent, self.url, grace_seconds=0))
             try:
                 yield
@@ -45,9 +48,14 @@ class Site:
                 await asyncio.wait([working])
                 assert working.cancelled(), working.exception()
 
-    async def workflow(self, session_id):
+    async def history(self, session_id, user_id="default"):
+        """All that Temporal holds of the session's latest workflow, as bytes."""
+        history = await (await self.workflow(session_id, user_id)).fetch_history()
+        return b"".join(event.SerializeToString() for event in history.events)
+
+    async def workflow(self, session_id, user_id="default"):
         client = await Client.connect(self.address)
-        return client.get_workflow_handle(workflow_id(SessionKey("default", "default", session_id)))
+        return client.get_workflow_handle(workflow_id(SessionKey("default", user_id, session_id)))
 
     def _builder(self, *plugins):
         return RegnexeAgentBuilder().with_plugin(*plugins).with_store(self.store)

@@ -1,4 +1,4 @@
-"""Deltas on their way from a worker to a client. Any may be lost, so the client completes them from the journal."""
+"""Carries deltas from a worker to a client. Any may be lost, so the client completes them from the journal."""
 
 import asyncio
 import json
@@ -19,7 +19,7 @@ _DELTAS: tuple[EventType, ...] = ("reasoning_delta", "text_delta")
 
 
 class Publisher:
-    """A listener that sends on, in batches, the events that are not recorded."""
+    """A worker's listener, which publishes in batches the events that are not recorded."""
 
     def __init__(self, store: Broadcasting, journal: Journal) -> None:
         self._store, self._journal = store, journal
@@ -43,6 +43,7 @@ class Publisher:
 
 
 def _packed(lines: list[str]) -> Iterator[str]:
+    """Join lines into as few messages as their size allows. A line that fits no message is dropped."""
     message = ""
     for line in lines:
         if message and len(message) + len(line) >= MAX_MESSAGE_BYTES:
@@ -54,7 +55,7 @@ def _packed(lines: list[str]) -> Iterator[str]:
 
 
 def unpacked(key: SessionKey, message: str) -> Iterator[tuple[int, Event]]:
-    """Each event, with the length that the journal had when it happened."""
+    """Yield each event in a message, with the length that the journal had when it happened."""
     for length, type, path, capability, run, step, time, data in map(json.loads, message.splitlines()):
         yield (
             length,
@@ -67,14 +68,15 @@ class DeltaReconciler:
 
     def __init__(self) -> None:
         self._said: dict[str | None, dict[EventType, str]] = {}
-        """By request that is under way."""
+        """The text that has been passed on so far, for each model request that is under way."""
 
-    def mended(self, event: Event) -> Iterator[Event]:
+    def reconcile(self, event: Event) -> Iterator[Event]:
+        """Yield what to pass on for an event: nothing, the event, or the missing deltas and then the event."""
         said = self._said.get(event.step_id)
         if event.type in ("model_requested", "model_retried"):
             self._said[event.step_id] = dict.fromkeys(_DELTAS, "")
         elif event.type in _DELTAS:
-            if said is None:  # Its reply has been told already, or its start was missed.
+            if said is None:  # Its reply has been passed on already, or its request was missed.
                 return
             said[event.type] += event.data["text"]
         elif event.type == "model_replied":

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections import OrderedDict
 from dataclasses import dataclass, replace
 
 from regnexe_core.concurrency.tasks import finish_despite_cancel
-from regnexe_core.errors import ModelSetupError, PluginError
+from regnexe_core.errors import ModelSetupError, PluginError, RegnexeError
 from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.records import RunFinished
 from regnexe_core.journal.state import Run
@@ -21,25 +23,31 @@ from regnexe_core.runtime.user_marketplace import UserMarketplace
 
 logger = logging.getLogger("regnexe")
 KEPT_JOURNALS = 1000
+WARN_AFTER_SECONDS = 30
 
 
 @dataclass
-class _Open:
+class _OpenSession:
     journal: Journal
     emitter: Emitter
     checked: tuple[Run, int] | None = None
-    """The run, and which of its resumptions, that this worker was found fit for."""
+    """The run, and the number of its resumptions, when this worker last checked that it has the run's plugins."""
+    system_prompt: str = ""
+    """The prompt that this worker would give that run. It counts only if the client gave none."""
 
 
 class Worker:
-    """Made by `agent.worker()`, for one event loop. Listeners hear of a run on its client, and not here."""
+    """Takes the steps of runs for an engine. `agent.worker()` makes one, which must stay on one event loop.
+
+    A run's events go to the listeners of its client, and not to those of the worker's agent.
+    """
 
     def __init__(self, services: AgentServices) -> None:
         self._services = services
-        self._open: OrderedDict[SessionKey, _Open] = OrderedDict()
+        self._open: OrderedDict[SessionKey, _OpenSession] = OrderedDict()
 
     async def plan(self, key: SessionKey) -> list[str]:
-        """The ids of the steps that are ready or under way. None means that the run has ended, or waits."""
+        """Return the ids of the steps that are ready or under way. There are none if the run has ended or waits."""
         session = await self._session(key)
         if (root := session.journal.state.root) is None:
             logger.error("Session %r is not in this worker's store. Give workers their clients' store.", key.session_id)
@@ -47,10 +55,8 @@ class Worker:
         return await self._runner(session, root).plan()
 
     async def perform(self, key: SessionKey, step: str) -> None:
-        """Take one step, unless it has an outcome. While a living holder has it, wait."""
-        store = self._services.store
-        while (claim := await store.claim(key, step)) is None:
-            await asyncio.sleep(4 * POLL_SECONDS)
+        """Take one step, unless it has an outcome. If another process is taking it, wait for that first."""
+        store, claim = self._services.store, await self._claim(key, step)
         try:
             session = await self._session(key)
             if (root := session.journal.state.root) and root.status is None:
@@ -58,7 +64,17 @@ class Worker:
         finally:
             await finish_despite_cancel(store.release(claim))
 
-    async def _until_the_run_ends(self, session: _Open, root: Run, step: str, claim: Claim) -> None:
+    async def _claim(self, key: SessionKey, step: str) -> Claim:
+        warn_at = time.monotonic() + WARN_AFTER_SECONDS
+        while (claim := await self._services.store.claim(key, step)) is None:
+            if time.monotonic() >= warn_at:
+                logger.warning("Session %r waits for its step %s, which another process holds.", key.session_id, step)
+                warn_at = math.inf
+            await asyncio.sleep(4 * POLL_SECONDS)
+        return claim
+
+    async def _until_the_run_ends(self, session: _OpenSession, root: Run, step: str, claim: Claim) -> None:
+        """Take a step, and cancel it if the run is cancelled or ends meanwhile."""
         work = asyncio.create_task(self._take(session, root, step, claim))
         ended = asyncio.create_task(watch_journal(session.journal, until=lambda: root.status is not None))
         try:
@@ -70,7 +86,7 @@ class Worker:
             ended.cancel()
             await finish_despite_cancel(asyncio.wait([work]))
 
-    async def _take(self, session: _Open, root: Run, step: str, claim: Claim) -> None:
+    async def _take(self, session: _OpenSession, root: Run, step: str, claim: Claim) -> None:
         try:
             if session.checked != (root, root.goal.resumptions):
                 await self._services.tool_sources.connect(session.journal.key)
@@ -80,12 +96,21 @@ class Worker:
                         f"A worker lacks the plugins {', '.join(map(repr, missing))}. "
                         "Start every worker with the plugins of its clients, then resume."
                     )
+                session.system_prompt = await self._own_prompt(session.journal.key, root)
                 session.checked = root, root.goal.resumptions
             await self._runner(session, root).perform(step, claim)
         except (ModelSetupError, PluginError) as error:  # Trying again would not help, and the client must hear of it.
             logger.error("Session %r: %s", session.journal.key.session_id, error)
             failure = RunFinished(root.id, "error", str(error))
             await session.journal.write(lambda: [] if root.status else [failure], claim)
+
+    async def _own_prompt(self, key: SessionKey, root: Run) -> str:
+        if root.goal.settings and root.goal.settings.system_prompt:
+            return ""
+        try:
+            return (await self._services.settings_for(key)).system_prompt
+        except RegnexeError as error:
+            raise PluginError(str(error)) from error
 
     def _missing_plugins(self, root: Run) -> list[str]:
         """Return the plugins that the run's client has and this worker lacks."""
@@ -96,22 +121,22 @@ class Worker:
             if everything.find(id) is None and self._services.tool_sources.why_down(id) is None
         ]
 
-    def _runner(self, session: _Open, root: Run) -> StepRunner:
-        """The run has its client's settings. Where the client gave no prompt or pinned nothing, the worker's count."""
+    def _runner(self, session: _OpenSession, root: Run) -> StepRunner:
+        """Return a runner with the client's settings. If those lack a prompt or pins, the worker's own are used."""
         own = self._services.settings
         theirs = root.goal.settings or own
         settings = replace(
-            theirs, system_prompt=theirs.system_prompt or own.system_prompt, pinned=theirs.pinned or own.pinned
+            theirs, system_prompt=theirs.system_prompt or session.system_prompt, pinned=theirs.pinned or own.pinned
         )
         return StepRunner(RunContext(self._services, session.journal, session.emitter, root, settings))
 
-    async def _session(self, key: SessionKey) -> _Open:
-        """Kept between steps, so that each folds only what is new."""
+    async def _session(self, key: SessionKey) -> _OpenSession:
+        """Return the session, up to date. It is kept between steps, so that each folds only the new records."""
         session = self._open.get(key)
         if session is None or not await session.journal.refresh_if_same():
             journal, store = Journal.recent(self._services.store, key), self._services.store
             await journal.refresh()
-            session = _Open(journal, Emitter([Publisher(store, journal)] if isinstance(store, Broadcasting) else []))
+            session = _OpenSession(journal, Emitter([Publisher(store, journal)] if isinstance(store, Broadcasting) else []))
         self._open[key] = session
         self._open.move_to_end(key)
         if len(self._open) > KEPT_JOURNALS:

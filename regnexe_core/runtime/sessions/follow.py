@@ -50,7 +50,7 @@ async def follow(services: AgentServices, key: SessionKey, after: int) -> AsyncG
                         event = recorded.popleft()
                     else:
                         event = live.popleft()[1]
-                    for each in reconciler.mended(event) if reconciler else (event,):
+                    for each in reconciler.reconcile(event) if reconciler else (event,):
                         if event.position is None or event.position > after:
                             yield each
             watcher.result()

@@ -1,4 +1,4 @@
-"""One holder at a time drives a session."""
+"""The lease: a claim on a whole session, which lets one process at a time drive it."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.store import Claim
 
 POLL_SECONDS = 0.05
-GLANCE_SECONDS = 0.1
+INSPECTION_SECONDS = 0.1
 """How long `pending` may hold the lease of a crashed run."""
 HANDOVER_SECONDS = 5
 """How long a holder whose run has ended may take to give up its lease."""
@@ -18,7 +18,10 @@ HANDOVER_SECONDS = 5
 
 @asynccontextmanager
 async def lease(journal: Journal, *, while_waiting: Callable[[], None] | None = None) -> AsyncIterator[Claim]:
-    """Raises `SessionError` if another has it. Given `while_waiting`, it waits until that raises."""
+    """Hold the session's lease for the time of a `with` block. Raises `SessionError` if someone else holds it.
+
+    Given `while_waiting`, it waits for the lease instead, and calls that function between attempts so that it can raise.
+    """
     began = time.monotonic()
     while (claim := await journal.store.claim(journal.key)) is None:
         await journal.refresh()
@@ -34,24 +37,27 @@ async def lease(journal: Journal, *, while_waiting: Callable[[], None] | None = 
 
 
 def busy(journal: Journal) -> SessionError:
+    """Return the error for a session that someone else is driving."""
     return SessionError(f"Session {journal.key.session_id!r} is running already. Wait for its result, or cancel it.")
 
 
 def _patience(journal: Journal) -> float:
+    """Return how long to wait for a lease whose holder may be about to give it up."""
     root = journal.state.root
     if root and root.status:
         return HANDOVER_SECONDS
-    return GLANCE_SECONDS if root and root.effects else 0
+    return INSPECTION_SECONDS if root and root.effects else 0
 
 
 async def release(journal: Journal, claim: Claim) -> None:
+    """Give up a lease, and tell the store whether it may drop the session to save room."""
     root = journal.state.root
-    finished = root is not None and root.status not in (None, "interrupted") and not root.goal.waiting
-    await journal.store.release(claim, expendable=finished and not journal.state.roots[0].goal.record.named)
+    is_needed = root is None or root.status in (None, "interrupted") or root.goal.waiting or root.goal.record.named
+    await journal.store.release(claim, expendable=not is_needed)
 
 
 async def watch_journal(journal: Journal, until: Callable[[], bool] = lambda: False) -> None:
-    """Fold decisions and cancellations from elsewhere as they come."""
+    """Fold what other processes write, such as decisions and cancellations, until `until` returns true."""
     while not until():
         await asyncio.sleep(POLL_SECONDS)
         with suppress(SessionError):  # The holder's next write meets the same fault, and reports it.

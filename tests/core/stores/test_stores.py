@@ -1,8 +1,10 @@
 import asyncio
+import signal
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
@@ -12,6 +14,8 @@ from regnexe_core.extend import SessionKey
 from regnexe_core.stores.memory import MemoryStore
 from regnexe_core.stores.sqlite import SQLiteStore, database
 from regnexe_core.testing import ScriptedModel, StoreContract, call
+from tests.support.crashes import FREEZER
+from tests.support.serving import until
 
 KEY = SessionKey("app", "ann", "s")
 PRELUDE = """
@@ -60,6 +64,11 @@ def process(path, code):
 def execute(path, script):
     with closing(sqlite3.connect(path)) as db:
         db.executescript(script)
+
+
+def select(path, query):
+    with closing(sqlite3.connect(path)) as db:
+        return db.execute(query).fetchall()
 
 
 @pytest.mark.parametrize(
@@ -197,6 +206,25 @@ async def test_claim_ends_with_a_killed_unreaped_holder_whose_child_lives_on(sto
                 await asyncio.sleep(0.01)
         assert await store.append(KEY, 1, ["b"], claim=claim)
         await store.release(claim)
+
+
+async def test_only_a_claim_on_a_step_is_taken_from_a_frozen_holder(store, path, caplog):
+    step, whole, pipes = SessionKey("app", "ann", "step"), SessionKey("app", "ann", "whole"), subprocess.PIPE
+    command = [sys.executable, "-c", FREEZER, f"sqlite:///{path}"]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[3], text=True, stdin=pipes, stdout=pipes) as holder:
+        try:
+            holder.stdout.readline()
+            execute(path, "UPDATE claims SET renewed_at = 0")
+            until(lambda: select(path, "SELECT 1 FROM claims WHERE renewed_at > 0"))
+            assert await store.claim(step, "1") is None
+            execute(path, "UPDATE claims SET renewed_at = 0")  # This also waits for the holder's write to end.
+            holder.send_signal(signal.SIGSTOP)
+            assert await store.claim(whole) is None
+            await store.release(await store.claim(step, "1"))
+        finally:
+            holder.send_signal(signal.SIGCONT)
+        assert "was lost" in holder.communicate("\n")[0]
+    assert "'step' is taken over from a process that has been frozen" in caplog.text
 
 
 async def test_second_store_in_the_process_does_not_end_the_claims_of_the_first(store, path):

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from regnexe_core.extend import SessionKey
 from tests.support.crashes import (
     EFFECTS,
     FAULTS,
+    FREEZER,
     Ledger,
     audit,
     carry_on,
@@ -20,6 +22,7 @@ from tests.support.crashes import (
     stop_at_every_write,
 )
 from tests.support.postgres import sql
+from tests.support.serving import until
 
 pytestmark = pytest.mark.distributed
 ROOT = Path(__file__).parents[3]
@@ -38,6 +41,15 @@ sys.stdin.read()
 
 def faults(counts):
     return {name: counts[name] for name in FAULTS}
+
+
+def locks_of(url, role):
+    """The locks of a role's connections, or None while the server recovers."""
+    import psycopg
+
+    with suppress(psycopg.OperationalError):
+        return sql(url, f"SELECT 1 FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE usename = '{role}'")
+    return None
 
 
 async def until_claimed(store, key):
@@ -100,6 +112,45 @@ async def test_living_holder_keeps_its_claim_through_a_restart(cluster, stores):
     assert await holder.append(key, 0, ["a"], claim=claim)
     await holder.release(claim)
     await rival.release(await until_claimed(rival, key))
+
+
+async def test_living_holder_keeps_its_claim_through_recovery_from_a_killed_backend(url, stores):
+    key, rival = new_key(), stores[0]
+    sql(url, "CREATE ROLE slow LOGIN SUPERUSER PASSWORD 'other'")
+    holder = open_store(f"{url}?user=slow&password=other")
+    claim = await holder.claim(key)
+    sql(url, "ALTER ROLE slow NOLOGIN")  # So the holder cannot take its lock again before the rival comes.
+    await rival.read(key)
+    [(started,)] = sql(url, "SELECT pg_postmaster_start_time()")
+    os.kill(sql(url, "SELECT pid FROM pg_stat_activity WHERE usename = 'slow'")[0][0], signal.SIGKILL)
+    async with asyncio.timeout(60):
+        while locks_of(url, "slow") != []:
+            await asyncio.sleep(0.02)
+    assert await rival.claim(key) is None
+    assert sql(url, "SELECT pg_postmaster_start_time()") == [(started,)]
+    sql(url, "ALTER ROLE slow LOGIN")
+    assert await holder.append(key, 0, ["a"], claim=claim)
+    await holder.release(claim)
+    await holder.aclose()
+
+
+async def test_only_a_claim_on_a_step_is_taken_from_a_frozen_holder(url, stores, caplog):
+    step, whole = SessionKey("app", "ann", "step"), SessionKey("app", "ann", "whole")
+    age_claims, pipes = "UPDATE regnexe.claims SET renewed_at = now() - interval '1 minute'", subprocess.PIPE
+    with subprocess.Popen([sys.executable, "-c", FREEZER, url], cwd=ROOT, text=True, stdin=pipes, stdout=pipes) as holder:
+        try:
+            holder.stdout.readline()
+            sql(url, age_claims)
+            until(lambda: sql(url, "SELECT 1 FROM regnexe.claims WHERE renewed_at > now() - interval '30 seconds'"))
+            assert await stores[0].claim(step, "1") is None
+            holder.send_signal(signal.SIGSTOP)
+            sql(url, age_claims)
+            assert await stores[0].claim(whole) is None
+            await stores[0].release(await stores[0].claim(step, "1"))
+        finally:
+            holder.send_signal(signal.SIGCONT)
+        assert "was lost" in holder.communicate("\n")[0]
+    assert "'step' is taken over from a process that has been frozen" in caplog.text
 
 
 async def test_long_outage_fails_operations_and_puts_off_a_release(cluster, stores, monkeypatch):

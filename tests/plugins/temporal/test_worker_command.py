@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.command_line import regnexe
 from tests.support.model_server import ModelServer, call
+from tests.support.postgres import sql
 from tests.support.serving import Served, until
 from tests.support.temporal import start_worker
 from tests.support.temporal_site import OFFICE, ledger, noted
@@ -32,6 +33,36 @@ async def test_another_worker_finishes_the_run_of_a_killed_one_and_repeats_no_ef
     assert result.final_text == "Done."
     assert ledger() == ["count 1", "ship"]
     assert len(model.requests) == 3
+
+
+async def test_another_worker_takes_over_from_a_frozen_one_and_says_so(site, postgres, tmp_path, caplog):
+    site.store = postgres.new_database()
+    with (
+        ModelServer([call("office.ship")]) as model,
+        start_worker(tmp_path, *site.flags, *OFFICE, env=model.env) as frozen,
+    ):
+        async with site.client() as agent:
+            running = asyncio.create_task(agent.ainvoke("Ship", session_id="frozen"))
+            await noted("ship")
+            frozen.process.send_signal(signal.SIGSTOP)
+            sql(site.store, "UPDATE regnexe.claims SET renewed_at = now() - interval '10 seconds'")  # To wait less.
+            async with site.worker(["Done."]):
+                (approval,) = (await running).pending
+                assert approval.reason == "outcome_unknown"
+                assert "'frozen' is taken over from a process that has been frozen" in caplog.text
+                assert (await agent.aresume(approval.respond("Shipped"), session_id="frozen")).final_text == "Done."
+    assert ledger() == ["ship"]
+
+
+async def test_a_tool_that_exits_in_a_child_task_fails_alone_and_the_worker_still_stops(site, tmp_path):
+    quits = [call("office.quit", interrupt=False), call("office.quit", interrupt=True), call("office.count", number=1)]
+    with ModelServer([quits, "Done."]) as model, start_worker(tmp_path, *site.flags, *OFFICE, env=model.env) as worker:
+        async with site.client() as agent:
+            events = [event async for event in agent.astream("Quit")]
+        failed = sorted((each.capability_id, each.data["is_error"]) for each in events if each.type == "tool_result")
+        assert failed == [("office.count", False), ("office.quit", True), ("office.quit", True)]
+        assert events[-1].data["result"].final_text == "Done."
+        assert await asyncio.to_thread(worker.stop) == 0
 
 
 async def test_a_stopping_worker_lets_a_step_finish_that_outlasts_the_heartbeat_timeout(site, tmp_path):

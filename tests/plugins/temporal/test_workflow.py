@@ -18,11 +18,6 @@ from tests.support.temporal_site import ledger, noted
 pytestmark = [pytest.mark.distributed, pytest.mark.timeout(60)]
 
 
-async def history_of(site, session_id):
-    history = await (await site.workflow(session_id)).fetch_history()
-    return b"".join(event.SerializeToString() for event in history.events)
-
-
 def fail_first(monkeypatch, name, times, error):
     real, left = getattr(Worker, name), iter(range(times))
 
@@ -42,7 +37,7 @@ async def test_only_ids_enter_the_history_though_faults_are_retried(site, monkey
         await (await site.workflow("vault")).result()
         assert result.final_text == f"It is {SECRET}."
         assert len(await agent.create_session(session_id="vault").aserialize()) > 3_000_000
-    history = await history_of(site, "vault")
+    history = await site.history("vault")
     assert b"could not read or write the journal" in history
     assert SECRET.encode() not in history
     assert len(history) < 20_000
@@ -54,7 +49,7 @@ async def test_a_bug_in_the_worker_fails_the_workflow_without_its_text(site, mon
     async with site.worker(["Hello."]), site.client() as agent:
         with pytest.raises(RegnexeError, match=r"unexpected KeyError\. See the worker's log"):
             await agent.ainvoke("Hello", session_id="bug")
-        assert SECRET.encode() not in await history_of(site, "bug")
+        assert SECRET.encode() not in await site.history("bug")
         assert (await agent.aresume(session_id="bug")).final_text == "Hello."
 
 
@@ -67,7 +62,7 @@ async def test_an_unreadable_journal_fails_the_workflow(site, record):
     async with site.worker([]):
         with pytest.raises(RegnexeError, match="journal is damaged, or newer than the worker's"):
             await regnexe_engines()["temporal"](site.url).run(key)
-    assert SECRET.encode() not in await history_of(site, "unreadable")
+    assert SECRET.encode() not in await site.history("unreadable")
 
 
 @pytest.mark.parametrize(("how", "word"), [("cancel", "cancelled"), ("terminate", "terminated")])

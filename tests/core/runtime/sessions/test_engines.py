@@ -6,9 +6,10 @@ from functools import partial
 import pytest
 
 from regnexe_core import RegnexeError, SessionError, tool
-from regnexe_core.extend import run_loop
+from regnexe_core.extend import SessionKey, run_loop
 from regnexe_core.testing import ScriptedModel, call
 from tests.support.agents import with_tools
+from tests.support.crashes import open_store
 
 
 class Tasks:
@@ -123,3 +124,22 @@ async def test_carrying_a_workers_run_on_without_the_engine_is_not_silent(pair, 
     async with builder.build() as local:
         assert (await local.aresume([approval.approve()], session_id="s")).final_text == "Paid."
     assert "it goes on here" in caplog.text
+
+
+async def test_the_workers_prompt_function_counts_if_the_client_gives_no_prompt(pair):
+    worker = with_tools().with_system_prompt(lambda session: f"Help {session.user_id}." if session.user_id == "ann" else 0)
+    agent, model = pair(worker, with_tools(), ["Hello."])
+    await agent.ainvoke("Hello.", user_id="ann")
+    assert model.requests[0].messages[0].text == "Help ann."
+    assert "must return text" in (await agent.ainvoke("Hello.", user_id="bob")).error
+
+
+async def test_a_worker_warns_when_another_process_holds_its_step_for_long(monkeypatch, caplog):
+    monkeypatch.setattr("regnexe_core.runtime.sessions.engine_worker.WARN_AFTER_SECONDS", 0)
+    store, key = open_store("memory"), SessionKey("app", "ann", "s")
+    claim = await store.claim(key, "1#1")
+    performing = asyncio.create_task(with_tools().with_store(store).build().worker().perform(key, "1#1"))
+    await asyncio.sleep(0)
+    await store.release(claim)
+    await performing
+    assert "Session 's' waits for its step 1#1" in caplog.text

@@ -1,0 +1,130 @@
+"""Users, files, questions, steering, plans and cost work across a client and a worker that share PostgreSQL."""
+
+import asyncio
+import base64
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from regnexe_core import AccessError, File, Injected, Question, RegnexeAgentBuilder, agent_tool, plugin
+from regnexe_core.extend import Reply, Text, Usage
+from regnexe_core.testing import ScriptedModel, call
+from tests.support.temporal_plugin import SECRET
+
+pytestmark = [pytest.mark.distributed, pytest.mark.timeout(120)]
+
+
+@dataclass
+class Bank:
+    token: str
+
+
+@plugin(id="desk", description="A desk")
+class Desk:
+    @agent_tool("Refund.", requires_approval=True)
+    async def refund(self, order: int, bank: Injected[Bank]) -> str:
+        return f"Order {order} was refunded as {bank.token.removesuffix(SECRET)}."
+
+    @agent_tool("Read salaries.", read_only=True)
+    async def salaries(self) -> str:
+        return "High."
+
+    @agent_tool("Mirror a file.")
+    async def mirror(self, picture: File) -> File:
+        return File(picture.data[::-1], picture.media_type, "mirrored.png")
+
+    @agent_tool("Ask which order.")
+    async def choose(self) -> Question:
+        return Question(f"Which order, {SECRET}?", answer_type=int)
+
+
+@pytest.fixture
+def builder(site, postgres):
+    site.store = postgres.new_database()
+    return lambda: RegnexeAgentBuilder().with_plugin(Desk).with_store(site.store)
+
+
+def worker_of(builder, model):
+    return builder().with_dependency(Bank, lambda ctx: Bank(ctx.user_id + SECRET)).with_model(model)
+
+
+def client_of(builder, site):
+    """Its dependency is never made, since no tool runs on a client."""
+    return builder().with_dependency(Bank, lambda ctx: Bank("client")).with_engine(site.url)
+
+
+async def test_a_worker_looks_up_roles_and_dependencies_for_the_sessions_user(site, builder):
+    roles = {"ann": ["hr"]}
+    model = ScriptedModel([call("desk.salaries"), call("desk.refund", order=7), call("desk.salaries"), "Done."])
+    client = client_of(builder, site).with_roles({"ann": ["hr"], "lena": ["lead"]})
+    client.with_access({"desk.salaries": ["hr"]}).with_approvers({"desk.refund": ["lead"]})
+    async with site.working(worker_of(builder, model).with_roles(roles.get).build()), client.build() as agent:
+        session = agent.create_session(user_id="ann", session_id="users")
+        [approval] = (await session.ainvoke("Refund order 7.")).pending
+        assert await agent.aapprovals("lena") == [approval]
+        with pytest.raises(AccessError):
+            await session.aresume(approval.approve(by="ann"))
+        roles.clear()
+        assert (await session.aresume(approval.approve(by="lena"))).final_text == "Done."
+        assert SECRET not in await session.aserialize()
+        assert await session.adelete()
+        assert [(each.by, each.user_id) for each in await agent.aaudit()] == [("lena", "ann")]
+    results = [request.messages[-1].parts[0] for request in model.requests[1:]]
+    assert [each.text for each in results[:2]] == ["High.", "Order 7 was refunded as ann."]
+    assert results[2].is_error
+    assert "desk__salaries" not in [each.name for each in model.requests[-1].tools]
+
+
+async def test_files_questions_and_steering_reach_the_worker_and_not_temporal(site, builder):
+    picture = File(f"<{SECRET}>".encode() * 100_000, "image/png", f"{SECRET}.png")
+    model = ScriptedModel([call("desk.mirror", picture=picture.name), call("desk.choose"), "Done."])
+    async with site.working(worker_of(builder, model).build()), client_of(builder, site).build() as agent:
+        session = agent.create_session(session_id="files")
+        [question] = (await session.ainvoke(f"Mirror {SECRET}.", files=[picture])).pending
+        histories = [await site.history("files")]
+        await session.asteer(f"Be brief, {SECRET}.")
+        result = await session.ainvoke("7")
+        histories.append(await site.history("files"))
+    assert (question.question, result.final_text) == (f"Which order, {SECRET}?", "Done.")
+    assert result.files == [File(picture.data[::-1], "image/png", "mirrored.png")]
+    assert picture in model.requests[0].messages[-1].parts
+    assert [each.text for each in model.requests[-1].messages[-2:]] == ["7", f"Be brief, {SECRET}."]
+    for history in histories:
+        assert 0 < len(history) < 20_000
+        for trace in (SECRET, SECRET[::-1], picture.digest, base64.b64encode(picture.data)[:16].decode()):
+            assert trace.encode() not in history
+
+
+async def test_steering_reaches_a_run_that_is_under_way(site, builder):
+    asked, steered = asyncio.Event(), asyncio.Event()
+
+    async def script(request):
+        asked.set()
+        await steered.wait()
+        return f"Heard: {request.messages[-1].text}"
+
+    async with site.working(worker_of(builder, ScriptedModel(script)).build()), client_of(builder, site).build() as agent:
+        session = agent.create_session()
+        running = asyncio.create_task(session.ainvoke("Write."))
+        await asked.wait()
+        await session.asteer("In French.")
+        steered.set()
+        assert (await running).final_text == "Heard: In French."
+
+
+async def test_the_clients_strategy_and_cost_limit_hold_on_the_worker(site, builder):
+    def reply(value):
+        return Reply((Text(value if isinstance(value, str) else json.dumps(value)),), usage=Usage(1_000_000, 0))
+
+    plan, again = {"plan": "Look.", "capabilities": ["desk.salaries"]}, {"verdict": "continue", "reason": "Not yet."}
+    model = ScriptedModel([reply(plan), call("desk.salaries"), reply("They are high."), reply(again)])
+    model.price = Price(0.25, 1)
+    client = client_of(builder, site).with_strategy("plan").with_limits(max_cost=0.7)
+    async with site.working(worker_of(builder, model).build()), client.build() as agent:
+        events = [event async for event in agent.astream("How are the salaries?")]
+        [total] = await agent.ausage()
+    result = events[-1].data["result"]
+    kinds = [each.type for each in events if each.type in ("plan_made", "tool_result", "reflected")]
+    assert kinds == ["plan_made", "tool_result", "reflected"]
+    assert (result.status, result.usage.cost, total.usage.cost) == ("limit", 0.75, 0.75)
