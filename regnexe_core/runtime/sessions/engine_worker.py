@@ -136,7 +136,9 @@ class Worker:
         if session is None or not await session.journal.refresh_if_same():
             journal, store = Journal.recent(self._services.store, key), self._services.store
             await journal.refresh()
-            session = _OpenSession(journal, Emitter([Publisher(store, journal)] if isinstance(store, Broadcasting) else []))
+            session = _OpenSession(
+                journal, Emitter([Publisher(store, journal)] if isinstance(store, Broadcasting) else [])
+            )
         self._open[key] = session
         self._open.move_to_end(key)
         if len(self._open) > KEPT_JOURNALS:

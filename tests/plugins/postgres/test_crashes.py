@@ -137,7 +137,9 @@ async def test_living_holder_keeps_its_claim_through_recovery_from_a_killed_back
 async def test_only_a_claim_on_a_step_is_taken_from_a_frozen_holder(url, stores, caplog):
     step, whole = SessionKey("app", "ann", "step"), SessionKey("app", "ann", "whole")
     age_claims, pipes = "UPDATE regnexe.claims SET renewed_at = now() - interval '1 minute'", subprocess.PIPE
-    with subprocess.Popen([sys.executable, "-c", FREEZER, url], cwd=ROOT, text=True, stdin=pipes, stdout=pipes) as holder:
+    with subprocess.Popen(
+        [sys.executable, "-c", FREEZER, url], cwd=ROOT, text=True, stdin=pipes, stdout=pipes
+    ) as holder:
         try:
             holder.stdout.readline()
             sql(url, age_claims)

@@ -104,7 +104,10 @@ async def test_steering_reaches_a_run_that_is_under_way(site, builder):
         await steered.wait()
         return f"Heard: {request.messages[-1].text}"
 
-    async with site.working(worker_of(builder, ScriptedModel(script)).build()), client_of(builder, site).build() as agent:
+    async with (
+        site.working(worker_of(builder, ScriptedModel(script)).build()),
+        client_of(builder, site).build() as agent,
+    ):
         session = agent.create_session()
         running = asyncio.create_task(session.ainvoke("Write."))
         await asked.wait()
@@ -119,7 +122,7 @@ async def test_the_clients_strategy_and_cost_limit_hold_on_the_worker(site, buil
 
     plan, again = {"plan": "Look.", "capabilities": ["desk.salaries"]}, {"verdict": "continue", "reason": "Not yet."}
     model = ScriptedModel([reply(plan), call("desk.salaries"), reply("They are high."), reply(again)])
-    model.price = Price(0.25, 1)
+    model.price = (0.25, 1)
     client = client_of(builder, site).with_strategy("plan").with_limits(max_cost=0.7)
     async with site.working(worker_of(builder, model).build()), client.build() as agent:
         events = [event async for event in agent.astream("How are the salaries?")]

@@ -127,7 +127,9 @@ async def test_carrying_a_workers_run_on_without_the_engine_is_not_silent(pair, 
 
 
 async def test_the_workers_prompt_function_counts_if_the_client_gives_no_prompt(pair):
-    worker = with_tools().with_system_prompt(lambda session: f"Help {session.user_id}." if session.user_id == "ann" else 0)
+    worker = with_tools().with_system_prompt(
+        lambda session: f"Help {session.user_id}." if session.user_id == "ann" else 0
+    )
     agent, model = pair(worker, with_tools(), ["Hello."])
     await agent.ainvoke("Hello.", user_id="ann")
     assert model.requests[0].messages[0].text == "Help ann."
