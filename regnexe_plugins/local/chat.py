@@ -7,7 +7,7 @@ from typing import Any
 from uuid import uuid4
 
 from regnexe_core.extend import Message, ModelRequest, Reasoning, Reply, Text, ToolCall, ToolResult, ToolSpec, Usage
-from regnexe_plugins.local.runtime import Runtime
+from regnexe_plugins.local.mistral_rs import Runtime
 
 
 async def chat(runtime: Runtime, request: ModelRequest, sampling: dict[str, Any]) -> Reply:

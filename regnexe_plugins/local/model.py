@@ -8,8 +8,8 @@ from dataclasses import replace
 from regnexe_core import ModelSetupError
 from regnexe_core.extend import Model, ModelRequest, Reply
 from regnexe_plugins.local.chat import chat
-from regnexe_plugins.local.guided import guide
-from regnexe_plugins.local.runtime import Runtime
+from regnexe_plugins.local.guided.mode import guide
+from regnexe_plugins.local.mistral_rs import Runtime
 
 
 class LocalModel(Model):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from regnexe_core.extend import ToolSpec
-from regnexe_plugins.local import spans
+from regnexe_plugins.local.guided import spans
 
 Json = dict[str, Any]
 Choose = Callable[[str, Sequence[str]], str]

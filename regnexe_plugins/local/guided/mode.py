@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from regnexe_core import ModelError
 from regnexe_core.extend import Message, ModelRequest, Reply, Text, ToolCall, ToolSpec, Usage
-from regnexe_plugins.local import spans
-from regnexe_plugins.local.arguments import MissingArgument, fill_arguments
+from regnexe_plugins.local.guided import spans
+from regnexe_plugins.local.guided.arguments import MissingArgument, fill_arguments
 from regnexe_plugins.local.chat import call_id
-from regnexe_plugins.local.runtime import Runtime
+from regnexe_plugins.local.mistral_rs import Runtime
 
 MAX_GOAL = 2000
 _MAX_LISTED = 10

@@ -1,0 +1,1 @@
+"""Guided mode, for a model that is too small to choose among tools."""
