@@ -2,21 +2,33 @@ PYTHON ?= python3
 GOAL ?= How many lines are in README.md?
 PYTEST_ARGS ?=
 
-TEST_EXTRAS := test,semantic,local,mcp,server,otel,postgres,temporal
-SMALL_MODEL := local:HuggingFaceTB/SmolLM2-135M-Instruct
-MODEL := $(or $(REGNEXE_MODEL),$(SMALL_MODEL))
-
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+# The tests need every extra of pyproject.toml but the two that hold only tools.
+TEST_EXTRAS = $(shell $(BIN)/python -c 'import tomllib; \
+	extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
+	print(",".join(name for name in extras if name not in ("docs", "lint")))')
+
+# Unless REGNEXE_MODEL names a model, the starter fetches a local one that this machine can run, and prints its name.
+WITH_MODEL := model="$${REGNEXE_MODEL:-$$($(BIN)/python -m regnexe_plugins.local.starter)}" && \
+	REGNEXE_MODEL="$$model" REGNEXE_SEARCH="$${REGNEXE_SEARCH:-semantic}"
+AGENT := .venv/has-toolbox $(if $(filter local:%,$(or $(REGNEXE_MODEL),local:)),.venv/has-local)
 
 # The goal travels in the environment, unexpanded, so that neither make nor the shell reads its quotes or its `$`.
 unexport GOAL
 export GOAL_TEXT := $(value GOAL)
 
-.PHONY: run test lint
+.PHONY: run chat serve test lint docs
 
-run: .venv/has-toolbox $(if $(filter local:%,$(MODEL)),.venv/has-local)
-	@REGNEXE_SEARCH="$${REGNEXE_SEARCH:-semantic}" $(BIN)/regnexe run --model "$(MODEL)" -- "$$GOAL_TEXT"
+run: $(AGENT)
+	@$(WITH_MODEL) $(BIN)/regnexe run -- "$$GOAL_TEXT"
+
+chat: $(AGENT)
+	@$(WITH_MODEL) $(BIN)/regnexe chat
+
+serve: $(AGENT) .venv/has-server
+	@$(WITH_MODEL) $(BIN)/regnexe serve
 
 test: .venv/has-test
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
@@ -26,6 +38,9 @@ lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/has-docs
+	$(BIN)/mkdocs build --strict
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Regnexe needs Python 3.11 or later: try make PYTHON=python3.12")'
@@ -41,7 +56,7 @@ $(BIN)/pip:
 	@$(INSTALL) --editable ".[$(TEST_EXTRAS)]"
 	@touch $@
 
-.venv/has-local .venv/has-lint: .venv/has-%: pyproject.toml | $(BIN)/pip
+.venv/has-local .venv/has-server .venv/has-lint .venv/has-docs: .venv/has-%: pyproject.toml | $(BIN)/pip
 	@echo "Installing the extra $* into .venv" >&2
 	@$(INSTALL) --editable ".[$*]"
 	@touch $@

@@ -7,7 +7,7 @@ from regnexe_core.concurrency.background_loop import BackgroundLoop, run_despite
 from regnexe_core.concurrency.forks import on_fork
 from regnexe_core.concurrency.processes import Process
 from regnexe_core.concurrency.tasks import call_on_loop
-from regnexe_core.errors import OutcomeUnknown, UnreadableJournal
+from regnexe_core.errors import OutcomeUnknown, UnreadableJournal, did_you_mean
 from regnexe_core.hooks import CommandOptions, Loader, hookimpl
 from regnexe_core.journal.files import StoresFiles
 from regnexe_core.journal.index import ApprovalRow, Index, Indexing, IndexUpdate, UsageTotal
@@ -17,6 +17,7 @@ from regnexe_core.loading.plugin_runner import PluginRunner
 from regnexe_core.loading.remote import remote_plugin
 from regnexe_core.models.messages import Message, Reasoning, Reply, Text, ToolCall, ToolResult, ToolSpec, Usage
 from regnexe_core.models.model import Model, ModelRequest
+from regnexe_core.models.prompted import PromptedModel, calls_not_yet_made
 from regnexe_core.models.vendors import VendorSpec, environment_without_keys
 from regnexe_core.plugins.descriptors import plugin_of
 from regnexe_core.plugins.files import MAX_FILE_BYTES, MAX_FILES, media_type_of
@@ -61,6 +62,7 @@ __all__ = [
     "PluginWatcher",
     "Process",
     "Prompt",
+    "PromptedModel",
     "Ranker",
     "Reasoning",
     "Reply",
@@ -86,7 +88,9 @@ __all__ = [
     "bundled_files",
     "cache_folder",
     "call_on_loop",
+    "calls_not_yet_made",
     "data_folder",
+    "did_you_mean",
     "environment_without_keys",
     "hookimpl",
     "media_type_of",

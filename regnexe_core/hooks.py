@@ -43,6 +43,10 @@ class CommandOptions(Protocol):
         """The engine named by --engine or by the settings."""
 
     @property
+    def store(self) -> str | None:
+        """The URL given with --store, if any."""
+
+    @property
     def json(self) -> bool:
         """Whether --json was given."""
 

@@ -104,6 +104,8 @@ class ToolSpec(_Encodable):
     description: str
     parameters: Json
     read_only: bool = False
+    takes_task: bool = False
+    """Whether this is a skill or a sub-agent, whose `task` argument says in words what it should do."""
 
 
 @dataclass(frozen=True)

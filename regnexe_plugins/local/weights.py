@@ -1,56 +1,138 @@
-"""Find a model's files: in a folder, in the hub's cache, or on the hub."""
+"""Finds a model's weights on the disk or on the hub, and converts them for llama.cpp once."""
 
-import json
+import hashlib
 import os
 import re
 import sys
 from contextlib import suppress
+from fnmatch import fnmatch
+from glob import escape
 from pathlib import Path
+
+from filelock import FileLock
 
 from regnexe_core import ModelSetupError
 
-_FILES = ["*.json", "*.jinja", "model*.safetensors", "tokenizer.model"]
+_HUB_SOURCE = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?::(?P<variant>[\w.-]+))?")
+_SAFETENSORS_FILES = ["*.json", "*.jinja", "model*.safetensors", "tokenizer.model"]
+_USUAL_VARIANT = "Q4_K_M"
+_PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
+_CONVERTER_VERSION = 1  # Raise this when `convert` writes something else, so that older files are not used.
 
 
 def locate(source: str) -> Path:
-    folder = Path(os.path.expanduser(source))
-    if not folder.is_dir():
-        if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source):
-            raise ModelSetupError(f"local:{source} is neither a folder nor a hub repository, which is 'owner/name'.")
-        folder = _download(source)
-    if not _has_weights(folder):
-        raise ModelSetupError(f"local:{source} has no config.json or no safetensors weights. Name a model with both.")
-    return folder.resolve()
-
-
-def supports_tools(folder: Path) -> bool:
-    """Whether the chat template shows tools to the model."""
-    template, config = folder / "chat_template.jinja", folder / "tokenizer_config.json"
-    if template.is_file():
-        text = template.read_text("utf-8")
+    """Return a GGUF file, or else a folder of safetensors that we cannot convert. Raises `ModelSetupError`."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The hub's client reads this when it is imported.
+    path = Path(os.path.expanduser(source))
+    if path.is_file():
+        return path.absolute()
+    if path.is_dir():
+        found = _weights_in(path.absolute(), source, variant=None)
+    elif named := _HUB_SOURCE.fullmatch(source):
+        found = _from_hub(source, named["repository"], named["variant"])
     else:
-        text = str(json.loads(config.read_bytes()).get("chat_template")) if config.is_file() else ""
-    return re.search(r"\{[{%][^}]*\btools\b", text) is not None
+        raise ModelSetupError(
+            f"local:{source} is neither a folder nor a hub repository, which is 'owner/name', nor a GGUF file."
+        )
+    if found is None:
+        raise ModelSetupError(
+            f"local:{source} has no GGUF file, and no config.json or no safetensors weights. Name a model with either."
+        )
+    try:
+        return _converted(found) if found.is_dir() else found
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ModelSetupError(f"Could not load local:{source} from {found}: {error}") from error
 
 
-def _has_weights(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and any(folder.glob("*.safetensors"))
+def _weights_in(folder: Path, source: str, variant: str | None) -> Path | None:
+    """Return the folder itself or a GGUF file in it, if all the parts of the weights are there."""
+    if not variant and (folder / "config.json").is_file() and (shards := sorted(folder.glob("*.safetensors"))):
+        total = re.search(r"-of-(\d+)\.safetensors$", shards[0].name)
+        return folder if not total or len(shards) >= int(total[1]) else None
+    parts = _gguf_parts([file.relative_to(folder).as_posix() for file in folder.rglob("*.gguf")], source, variant)
+    total = _PART.search(parts[0]) if parts else None
+    return folder / parts[0] if parts and (not total or len(parts) == int(total[2])) else None
 
 
-def _download(repository: str) -> Path:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+def _gguf_parts(names: list[str], source: str, variant: str | None) -> list[str]:
+    """Return the files of one quantisation, in order. A repository usually offers several."""
+    models: dict[str, list[str]] = {}
+    for name in sorted(names):
+        if name.endswith(".gguf") and "mmproj" not in name:  # An "mmproj" file holds only a vision encoder.
+            models.setdefault(_PART.sub(".gguf", name), []).append(name)
+    wanted = re.escape((variant or _USUAL_VARIANT).removesuffix(".gguf"))
+    chosen = [name for name in models if re.search(rf"(?:^|[-./]){wanted}\.gguf$", name, re.IGNORECASE)]
+    if chosen or (len(models) == 1 and not variant):
+        return models[min(chosen or models, key=len)]
+    if models and not variant:
+        raise ModelSetupError(f"local:{source} has several GGUF files. Name one of these: {', '.join(models)}.")
+    return []
+
+
+def _from_hub(source: str, repository: str, variant: str | None) -> Path | None:
     from huggingface_hub import snapshot_download
 
     # The cache comes first, so that a later run needs no network and shows no progress bar.
-    with suppress(OSError):
-        cached = Path(snapshot_download(repository, allow_patterns=_FILES, local_files_only=True))
-        if _has_weights(cached):
-            return cached
-    print(f"Downloading {repository} into the Hugging Face cache.", file=sys.stderr)
+    for patterns in (_SAFETENSORS_FILES, [f"*{variant or _USUAL_VARIANT}*"]):
+        with suppress(OSError, ModelSetupError):
+            cached = Path(snapshot_download(repository, allow_patterns=patterns, local_files_only=True))
+            if (found := _weights_in(cached, source, variant)) and (found.is_file() or _has_tokenizer(found)):
+                return found
     try:
-        return Path(snapshot_download(repository, allow_patterns=_FILES))
+        return _weights_in(_download(source, repository, variant), source, variant)
+    except ModelSetupError:
+        raise
     except Exception as error:  # The hub's errors share no base: some are those of its HTTP client.
         raise ModelSetupError(
-            f"Could not download local:{repository}. Check the name and the network; a gated model needs HF_TOKEN. "
+            f"Could not download local:{source}. Check the name and the network; a gated model needs HF_TOKEN. "
             f"The hub client said: {error}"
         ) from error
+
+
+def _has_tokenizer(folder: Path) -> bool:
+    return (folder / "tokenizer_config.json").is_file() and any(
+        (folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model")
+    )
+
+
+def _download(source: str, repository: str, variant: str | None) -> Path:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, model_info, snapshot_download
+
+    names = [file.rfilename for file in model_info(repository).siblings or ()]
+    if not variant and any(fnmatch(name, "model*.safetensors") for name in names):
+        files = [name for name in names if "/" not in name and any(fnmatch(name, each) for each in _SAFETENSORS_FILES)]
+    elif not (files := _gguf_parts(names, source, variant)):
+        others = ", ".join(name for name in names if name.endswith(".gguf"))
+        advice = f"Its GGUF files are: {others}." if others else "It has no GGUF file and no safetensors weights."
+        raise ModelSetupError(f"local:{source} names no weights. {advice}")
+    size = sum(get_hf_file_metadata(hf_hub_url(repository, name)).size or 0 for name in files)
+    print(f"Downloading {repository} ({size / 1e9:.2g} GB) into the Hugging Face cache.", file=sys.stderr)
+    return Path(snapshot_download(repository, allow_patterns=[escape(name) for name in files]))
+
+
+def _converted(folder: Path) -> Path:
+    """Return the GGUF form of the model in `folder`, or the folder itself if it is not of a kind that we convert."""
+    from huggingface_hub import cached_assets_path
+
+    files = sorted(file for pattern in _SAFETENSORS_FILES for file in folder.glob(pattern))
+    versions = [(file.name, str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    digest = hashlib.sha256(repr((_CONVERTER_VERSION, versions)).encode()).hexdigest()[:16]
+    name = folder.parents[1].name.rpartition("--")[2] if folder.parent.name == "snapshots" else folder.name
+    target = cached_assets_path("regnexe", "models", "gguf") / f"{name}-{digest}.gguf"
+    if target.is_file():
+        return target
+    from regnexe_plugins.local.convert import can_convert, convert
+
+    if not can_convert(folder):
+        return folder
+    with FileLock(target.with_suffix(".lock")):
+        if not target.is_file():  # Another process may have written it while this one waited.
+            unfinished = target.with_suffix(".part")
+            try:
+                convert(folder, unfinished)
+                with unfinished.open("rb+") as written:
+                    os.fsync(written.fileno())  # Otherwise a power cut could leave a whole name on half a file.
+                unfinished.replace(target)
+            finally:
+                unfinished.unlink(missing_ok=True)
+    return target

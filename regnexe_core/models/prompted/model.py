@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from regnexe_core.models.inline_reasoning import split_reasoning
 from regnexe_core.models.messages import Message, Reasoning, Reply, Text, ToolCall, ToolSpec
 from regnexe_core.models.model import DeltaType, Model, ModelRequest
 from regnexe_core.models.prompted.prompt import for_an_answer, with_tools
@@ -40,7 +41,7 @@ class PromptedModel(Model):
         reply, calls = await self._ask_with_tools(request)
         if calls is None:
             return reply
-        if new := _not_yet_made(calls, request.messages, request.tools):
+        if new := calls_not_yet_made(calls, request.messages, request.tools):
             return replace(reply, parts=(*reply.parts, *new), stop="tool_calls" if reply.stop == "end" else reply.stop)
         if reply.text:
             request.on_delta("model_retried", "The model made no new call, so it is asked for its answer.")
@@ -65,7 +66,7 @@ class PromptedModel(Model):
         # The output schema is left out, because a server that enforced it would leave no way to write a call.
         messages = with_tools(request.messages, request.tools)
         reply = await self._model.complete(ModelRequest(messages, stream=request.stream, on_delta=on_delta))
-        thinking, text = _split_thinking(reply.text)
+        thinking, text = split_reasoning(reply.text)  # A call that the model only considers is not made.
         words, calls = read_reply(text, request.tools)
         if calls is None:
             if request.stream and (rest := reply.text.removeprefix(visible.shown)):
@@ -76,16 +77,8 @@ class PromptedModel(Model):
         return replace(reply, parts=(*reasoning, *said)), calls
 
 
-def _split_thinking(text: str) -> tuple[str, str]:
-    """Set a leading <think> block apart, so that a call which the model only considers there is not made."""
-    if not text.lstrip().startswith("<think>"):
-        return "", text
-    thinking, tag, rest = text.partition("</think>")
-    return thinking + tag, rest
-
-
-def _not_yet_made(calls: list[ToolCall], messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[ToolCall]:
-    """Drop each call that was already made for the current goal.
+def calls_not_yet_made(calls: list[ToolCall], messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[ToolCall]:
+    """Return `calls` without those that were already made for the current goal, according to `messages`.
 
     A read-only call may come again after one that is not: a model reads a file, edits it and reads it again.
     """

@@ -94,7 +94,8 @@ def tool_spec(name: str, capability: CapabilityDescriptor, *, has_files: bool = 
     specs = _specs.get(plugin := plugin_of(capability)) or _specs.setdefault(plugin, {})
     spec = specs.get(name)
     if spec is None or spec.parameters is not parameters or spec.description != description:
-        spec = specs[name] = ToolSpec(name, description, parameters, capability.read_only)
+        takes_task = capability.type is not CapabilityType.MCP_TOOL and "task" in parameters.get("properties", ())
+        spec = specs[name] = ToolSpec(name, description, parameters, capability.read_only, takes_task)
     return spec
 
 

@@ -8,14 +8,14 @@ from regnexe_core import ModelError
 from regnexe_core.extend import Message, ModelRequest, Reply, Text, ToolCall, ToolSpec, Usage
 from regnexe_plugins.local.guided import spans
 from regnexe_plugins.local.guided.arguments import MissingArgument, fill_arguments
-from regnexe_plugins.local.chat import call_id
-from regnexe_plugins.local.mistral_rs import Runtime
+from regnexe_plugins.local.runtime import Runtime, call_id
 
 MAX_GOAL = 2000
 _MAX_LISTED = 10
 
 
 async def guide(runtime: Runtime, request: ModelRequest) -> Reply:
+    """Return the one call that fits the goal or, once that is made, the call and its result as the answer."""
     if request.output_schema:
         raise ModelError("A guided model shows a tool's result as it is. For output_type, use one that calls tools.")
     reply = await _next_reply(runtime, request)
@@ -44,6 +44,8 @@ def _call(runtime: Runtime, goal: str, tool: ToolSpec) -> Reply:
         nonlocal usage
         choice, spent = runtime.choose(prompt, options)
         usage += spent
+        if choice not in options:
+            raise ModelError(f"{runtime.name} wrote {choice!r}, which is not in the goal. Put the value in quotes.")
         return choice
 
     try:

@@ -1,0 +1,84 @@
+"""Runs a GGUF file on llama.cpp, whose server starts inside this process, on loopback and behind a random key."""
+
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from regnexe_core import LLMModel, ModelError
+from regnexe_core.extend import ModelRequest, Reply, Usage
+from regnexe_plugins.local import grammars
+from regnexe_plugins.local.gguf_header import Header, read_header
+from regnexe_plugins.local.runtime import Runtime, RuntimeSettings, default_threads, shows_tools
+
+_CONTEXT_BYTES = 2**30
+_SHORTEST_CONTEXT = 4096
+_PROMPT_CACHE_MIB = 768
+
+
+class LlamaCpp(Runtime):
+    """A GGUF file, loaded. It answers one request at a time, and skips the start of a prompt that it has seen."""
+
+    def __init__(self, file: Path, name: str, settings: RuntimeSettings) -> None:
+        header = read_header(file)
+        self.name, self.parameters, self.supports_tools = name, header.parameters, shows_tools(header.chat_template)
+        self.context_window = min(settings.context_window or _affordable_context(header), header.context_length)
+        self._settings, self._key = settings, secrets.token_hex()
+        self._server = _start(file, self._key, self.context_window, settings.threads or default_threads())
+        self._url = self._server.listening_address
+        # A transport of our own keeps the requests away from any proxy, and leaves no connection to close.
+        self._transport = httpx.AsyncHTTPTransport(verify=False, limits=httpx.Limits(max_keepalive_connections=0))
+
+    async def complete(self, request: ModelRequest) -> Reply:
+        """Return the model's reply. If no tool is offered, it is held to the request's output schema."""
+        schema = None if request.tools else request.output_schema
+        return await self.complete_with(request, grammar=grammars.json_value(schema) if schema else None)
+
+    async def complete_with(self, request: ModelRequest, **fields: Any) -> Reply:
+        """Return the reply to a request that has further fields of llama.cpp's own, such as `grammar`."""
+        client = LLMModel.create(
+            "openai",
+            self._url,
+            self.name,
+            self._key,
+            max_tokens=self._settings.max_tokens,
+            temperature=self._settings.temperature,
+            extra_body=fields,
+            transport=self._transport,
+            timeout=None,  # On a CPU, a long prompt or a queue of requests means minutes of silence.
+            max_retries=0,
+        )
+        return await client.complete(request)
+
+    def choose(self, prompt: str, options: Sequence[str]) -> tuple[str, Usage]:
+        """Return the option with which the model continues an argument of a function call. This blocks."""
+        longest = max(len(option.encode()) for option in options)
+        request = {"prompt": prompt, "grammar": grammars.argument(options), "max_tokens": longest + 2, "temperature": 0}
+        response = self._server.handle_completions({**request, "stop": ["\n"]})
+        if "choices" not in response:
+            raise ModelError(f"{self.name} failed: {response.get('error', response)}")
+        usage = Usage(response["usage"]["prompt_tokens"], response["usage"]["completion_tokens"])
+        return response["choices"][0]["text"].rstrip("\n")[:-1], usage
+
+
+def _affordable_context(header: Header) -> int:
+    """llama.cpp takes the memory of the whole context at the start, which for a model's longest can be tens of GB."""
+    return max(_CONTEXT_BYTES // header.bytes_per_token // 1024 * 1024, _SHORTEST_CONTEXT)
+
+
+def _start(file: Path, key: str, context_window: int, threads: int) -> Any:
+    import xllamacpp
+
+    params = xllamacpp.CommonParams()
+    params.model.path = str(file)
+    params.n_ctx, params.n_parallel, params.cache_ram_mib = context_window, 1, _PROMPT_CACHE_MIB
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
+    # llama.cpp rearranges most weights for the CPU, so a mapped file would be in memory twice.
+    params.load_mode = xllamacpp.llama_load_mode.LLAMA_LOAD_MODE_NONE
+    params.warmup = params.fit_params = False
+    params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
+    params.ui, params.endpoint_slots, params.cors_origins, params.offline = False, False, "localhost", True
+    params.verbosity = 0
+    return xllamacpp.Server(params)

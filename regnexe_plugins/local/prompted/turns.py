@@ -1,0 +1,41 @@
+"""A conversation as a small model can follow it: for each goal, what was asked, what was learnt and what was said."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from regnexe_core.extend import Message, ToolCall, ToolResult
+
+
+@dataclass(frozen=True)
+class Fact:
+    """A call that was made, with its result."""
+
+    call: ToolCall
+    result: ToolResult
+
+
+@dataclass
+class Turn:
+    """One goal, with any instructions that were added to it."""
+
+    goal: str
+    facts: list[Fact] = field(default_factory=list)
+    answer: str | None = None
+
+
+def turns_of(messages: Sequence[Message]) -> list[Turn]:
+    """Return the turns of a conversation. The last is the one that still needs an answer."""
+    turns, calls = [Turn("")], {}
+    for message in messages:
+        turn = turns[-1]
+        if message.role == "user":
+            turn.goal = f"{turn.goal}\n\n{message.text}".strip()
+        elif message.role == "tool":
+            results = [part for part in message.parts if isinstance(part, ToolResult)]
+            turn.facts += [Fact(calls[result.call_id], result) for result in results if result.call_id in calls]
+        elif message.role == "assistant":
+            calls = {part.id: part for part in message.parts if isinstance(part, ToolCall)}
+            if not calls:
+                turn.answer = message.text
+                turns.append(Turn(""))
+    return turns
