@@ -77,7 +77,10 @@ def convert(folder: Path, target: Path) -> None:
     try:
         _add_dimensions(writer, config)
         _add_tokenizer(writer, _read_json(folder / "tokenizer.json"), config)
-        gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
+        special = gguf.SpecialVocab(folder, load_merges=True)
+        if (template := folder / "chat_template.jinja").is_file():  # Transformers prefers this file to the JSON too.
+            special.chat_template = template.read_text("utf-8-sig")
+        special.add_to_gguf(writer, quiet=True)
         _write_tensors(writer, list(tensors_in(folder)), config)
     finally:
         writer.close()

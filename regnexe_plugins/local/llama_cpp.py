@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ class LlamaCpp(Runtime):
         header = read_header(file)
         self.name, self.parameters, self.supports_tools = name, header.parameters, shows_tools(header.chat_template)
         self.context_window = min(settings.context_window or _affordable_context(header), header.context_length)
+        if settings.temperature is None and not self.supports_tools:
+            settings = replace(settings, temperature=0)  # At llama.cpp's 0.8, such a model misquotes results.
         self._settings, self._key = settings, secrets.token_hex()
         self._server = _start(file, self._key, self.context_window, settings.threads or default_threads())
         self._url = self._server.listening_address

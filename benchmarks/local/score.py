@@ -1,0 +1,62 @@
+"""Score a model through `regnexe eval`: python benchmarks/local/score.py [CASES.yaml ...] [--strategy loop|plan]"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PLUGINS = ["travel", "shop", "office"]
+
+
+def evaluate(cases, plugin, options):
+    """Return the trials of one plugin's cases, on an agent that has only that plugin."""
+    command = [sys.executable, "-m", "regnexe_core", "eval", cases, "--only", f"{plugin}/", "-p", HERE / f"{plugin}.py"]
+    command += ["--model", options.model, "--strategy", options.strategy, "--jobs", "1", "--min", "0", "--json"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["cases"]
+
+
+def show(trial):
+    print(f"{'passed' if trial['passed'] else 'FAILED'} {trial['name']} ({trial['seconds']:.0f} s): {trial['goal']}")
+    for call in trial["calls"]:
+        print(f"    {'  ' * call['depth']}{call['id']} {json.dumps(call['arguments'])} -> {call['result']!r}")
+    print(f"    {trial['status']}: {trial['answer']!r}", flush=True)
+
+
+def summary(title, trials):
+    kinds = defaultdict(list)
+    for trial in trials:
+        kinds[trial["name"].partition("/")[2].split()[0]].append(trial["passed"])
+    passed = sum(trial["passed"] for trial in trials)
+    tokens = [sum(trial["usage"][key] for trial in trials) / len(trials) for key in ("input_tokens", "output_tokens")]
+    seconds = statistics.median(trial["seconds"] for trial in trials)
+    return (
+        f"{title}: {passed} of {len(trials)} ({passed / len(trials):.0%}). "
+        f"A goal takes {tokens[0]:,.0f} tokens in and {tokens[1]:,.0f} out on average, and a median of {seconds:.0f} s.\n  "
+        + ", ".join(f"{kind} {sum(outcomes)}/{len(outcomes)}" for kind, outcomes in kinds.items())
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*", type=Path, default=[HERE / "tuning.yaml", HERE / "held_out.yaml"])
+    parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    parser.add_argument("--strategy", choices=["loop", "plan"], default="loop")
+    options = parser.parse_args()
+    trials = defaultdict(list)
+    for file in options.files:
+        for plugin in PLUGINS:
+            for trial in evaluate(file, plugin, options):
+                show(trial)
+                trials[file.name].append(trial)
+    for name, own in trials.items():
+        print(summary(name, own))
+    if len(trials) > 1:
+        print(summary("All", [trial for own in trials.values() for trial in own]))
+
+
+if __name__ == "__main__":
+    main()
