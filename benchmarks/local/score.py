@@ -5,18 +5,23 @@ import json
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 PLUGINS = ["travel", "shop", "office"]
+# A small judge may never be satisfied, and ten rounds of that take a quarter of an hour.
+SETTINGS = {"loop": 'strategy = "loop"', "plan": "strategy = {max_rounds = 2}"}
 
 
 def evaluate(cases, plugin, options):
     """Return the trials of one plugin's cases, on an agent that has only that plugin."""
-    command = [sys.executable, "-m", "regnexe_core", "eval", cases, "--only", f"{plugin}/", "-p", HERE / f"{plugin}.py"]
-    command += ["--model", options.model, "--strategy", options.strategy, "--jobs", "1", "--min", "0", "--json"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["cases"]
+    command = [sys.executable, "-m", "regnexe_core", "eval", cases.resolve(), "--only", f"{plugin}/"]
+    command += ["-p", HERE / f"{plugin}.py", "--model", options.model, "--jobs", "1", "--min", "0", "--json"]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "regnexe.toml").write_text(SETTINGS[options.strategy])
+        return json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)["cases"]
 
 
 def show(trial):
@@ -35,7 +40,7 @@ def summary(title, trials):
     seconds = statistics.median(trial["seconds"] for trial in trials)
     return (
         f"{title}: {passed} of {len(trials)} ({passed / len(trials):.0%}). "
-        f"A goal takes {tokens[0]:,.0f} tokens in and {tokens[1]:,.0f} out on average, and a median of {seconds:.0f} s.\n  "
+        f"Mean tokens: {tokens[0]:,.0f} in, {tokens[1]:,.0f} out. Median time: {seconds:.0f} s.\n  "
         + ", ".join(f"{kind} {sum(outcomes)}/{len(outcomes)}" for kind, outcomes in kinds.items())
     )
 

@@ -7,26 +7,13 @@ import pytest
 
 from regnexe_core import ModelError, ModelSetupError
 from regnexe_core.extend import Message, ModelRequest, ToolResult, ToolSpec
+from tests.support.llama_cpp import TEMPLATE
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = ToolSpec("get_weather", "Get the weather for a city.", CITY)
 
-# The examples are enough to make the small model write a call itself. The text "dump" shows what the template got.
-TEMPLATE = (
-    """\
-{%- if messages[-1].content == 'dump' %}{{ raise_exception(messages | tojson) }}{% endif %}
-{%- for city in ['Lima', 'Rome', 'Cairo'] %}<|im_start|>user
-Weather in {{ city }}?<|im_end|>
-<|im_start|>assistant
-<tool_call>
-{"name": "{{ tools[0].function.name }}", "arguments": {"city": "{{ city }}"}}
-</tool_call><|im_end|>
-{% endfor %}{% for message in messages %}<|im_start|>{{ message.role }}
-{{ message.content }}<|im_end|>
-{% endfor %}<|im_start|>assistant
-""".replace("\n{% endfor", "{{ '\\n' }}{% endfor")
-    + "\n"
-)
+# The text "dump" makes the template show the messages that it got.
+DUMP = "{%- if messages[-1].content == 'dump' %}{{ raise_exception(messages | tojson) }}{% endif %}\n"
 
 
 def python(code):
@@ -54,9 +41,9 @@ async def test_a_model_whose_template_has_tools_calls_them_itself(local, small, 
     await small.complete(ModelRequest([Message.of("user", "Hi")]))  # Fills the cache.
     for file in Path(try_to_load_from_cache(repository, "config.json")).parent.iterdir():
         (tmp_path / file.name).symlink_to(file)
-    (tmp_path / "chat_template.jinja").write_text(TEMPLATE)
+    (tmp_path / "chat_template.jinja").write_text(DUMP + TEMPLATE.read_text())
     model = local(str(tmp_path), max_tokens=60, temperature=0)
-    asked = Message.of("user", "Weather in Oslo?")
+    asked = Message.of("user", "What is the weather in Oslo?")
 
     reply = await model.complete(ModelRequest([asked], [WEATHER]))
     [call] = reply.tool_calls
