@@ -1,4 +1,4 @@
-"""Recall and cost of search: python benchmarks/search.py [--data FOLDER] [--search METHOD ...] [--only recall|cost]"""
+"""Recall and cost of search: python benchmarks/search.py [--data FOLDER] [--search METHOD ...] [--only TABLE]"""
 
 import argparse
 import json
@@ -20,8 +20,8 @@ def read(path):
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
-def marketplace_of(entries, method):
-    """Also returns the published id of each name, since not all of those are valid, or distinct, as names."""
+def marketplace_of(entries, method, examples=()):
+    """Return a marketplace of the tools, and the published id of each name, since not every id is fit to be a name."""
     ids = {}
     for entry in entries:
         name = "".join(each if each.isalnum() else "_" for each in entry["id"])
@@ -29,7 +29,13 @@ def marketplace_of(entries, method):
             name += "_"
         ids[name] = entry["id"]
     tools = [
-        Tool(name=name, description=entry["description"], parameters=entry["parameters"], handler=lambda **_: "")
+        Tool(
+            name=name,
+            description=entry["description"],
+            parameters=entry["parameters"],
+            handler=lambda **_: "",
+            examples=[each["query"] for each in examples if entry["id"] in each["relevant"]],
+        )
         for name, entry in zip(ids, entries, strict=True)
     ]
     return RegnexeAgentBuilder().with_tool(*tools).with_search(method).build().marketplace, ids
@@ -49,7 +55,7 @@ def joined(queries):
 
 
 def recall(marketplace, ids, queries):
-    """In percent, at 1, 5 and 10."""
+    """Return the recall at 1, 5 and 10, in percent."""
     results = [
         ([ids[each.capability_id] for each in marketplace.search(query["query"])], set(query["relevant"]))
         for query in queries
@@ -65,6 +71,25 @@ def print_recall(data, methods):
             marketplace, ids = marketplace_of(read(folder / "tools.jsonl"), method)
             figures = recall(marketplace, ids, queries) + recall(marketplace, ids, joined(queries))[1:]
             print(f"| {folder.name} | {method} | {' | '.join(f'{each:.1f}' for each in figures)} |", flush=True)
+
+
+def print_examples(data, methods):
+    """Every other query is an example of its tool, and the rest are scored."""
+    print("\n| Set | Search | No examples | With examples | Halves swapped | Tools left without, before and after |")
+    print("|---|---|---|---|---|---|")
+    for folder in sorted(path.parent for path in data.glob("*/queries.jsonl")):
+        tools, queries = read(folder / "tools.jsonl"), read(folder / "queries.jsonl")
+        even, odd = queries[::2], queries[1::2]
+        # Examples must not bury the tools that have none, so in the last column only every other tool gets them.
+        favoured = {each["id"] for each in tools[::2]}
+        some = [each for each in even if favoured.issuperset(each["relevant"])]
+        others = [each for each in odd if favoured.isdisjoint(each["relevant"])]
+        for method in methods:
+            trials = [((), odd), (even, odd), (odd, even), ((), others), (some, others)]
+            *figures, after = (
+                f"{recall(*marketplace_of(tools, method, given), asked)[1]:.1f}" for given, asked in trials
+            )
+            print(f"| {folder.name} | {method} | {' | '.join(figures)}, {after} |", flush=True)
 
 
 def seconds_to_search(marketplace, query):
@@ -88,16 +113,17 @@ def print_cost(data, methods):
         print(f"| {method} | {first:.2f} s | {index:.2f} s | {p50:.1f} ms | {p95:.1f} ms |", flush=True)
 
 
+TABLES = {"recall": print_recall, "examples": print_examples, "cost": print_cost}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--search", nargs="+", default=["words", "semantic"])
-    parser.add_argument("--only", choices=["recall", "cost"])
+    parser.add_argument("--only", choices=TABLES)
     options = parser.parse_args()
-    if options.only != "cost":
-        print_recall(options.data, options.search)
-    if options.only != "recall":
-        print_cost(options.data, options.search)
+    for name in [options.only] if options.only else TABLES:
+        TABLES[name](options.data, options.search)
 
 
 if __name__ == "__main__":

@@ -54,24 +54,27 @@ class RegnexeAgent:
         """All installed plugins, whoever may use them. Use it to install, replace and uninstall plugins."""
         return self._services.marketplace  # type: ignore[return-value]  # A custom one may lack `replace`.
 
-    def marketplace_for(self, user_id: str) -> UserMarketplace:
+    def marketplace_for(self, user_id: str, *, app_id: str = "default") -> UserMarketplace:
         """Return the marketplace as this user sees it now, to list or search on their behalf."""
-        return self._background.run(self.amarketplace_for(user_id))
+        return self._background.run(self.amarketplace_for(user_id, app_id=app_id))
 
-    async def amarketplace_for(self, user_id: str) -> UserMarketplace:
+    async def amarketplace_for(self, user_id: str, *, app_id: str = "default") -> UserMarketplace:
         """Do what `marketplace_for` does, on the caller's event loop."""
-        return await self._services.marketplace_for(user_id)
+        await self._services.refresh_search(app_id)
+        return await self._services.marketplace_for(user_id, app_id=app_id)
 
     def connect(self, *, app_id: str = "default", user_id: str = "default") -> None:
         """Ask MCP servers and their like for their tools now. Otherwise the first run or call does that.
 
-        A server that takes each user's own credentials is asked with those of `user_id`.
+        A server that takes each user's own credentials is asked with those of `user_id`. A search that learns
+        reads the app's sessions now too.
         """
         self._background.run(self.aconnect(app_id=app_id, user_id=user_id))
 
     async def aconnect(self, *, app_id: str = "default", user_id: str = "default") -> None:
         """Do what `connect` does, on the caller's event loop."""
         await self._services.tool_sources.connect(SessionKey(app_id, user_id, ""))
+        await self._services.refresh_search(app_id)
 
     def call(
         self,

@@ -25,7 +25,7 @@ from regnexe_core.loading.loaded import Loaded
 from regnexe_core.loading.modules import importing
 from regnexe_core.marketplace.install_order import admit
 from regnexe_core.marketplace.lifecycle import Activation
-from regnexe_core.marketplace.protocol import ChecksChanges, Marketplace, Problem, installed_plugins
+from regnexe_core.marketplace.protocol import ChecksChanges, Marketplace, Problem, TracksPlugins, installed_plugins
 from regnexe_core.marketplace.references import label
 from regnexe_core.marketplace.registry import SimpleMarketplace
 from regnexe_core.marketplace.tool_sources import ToolSources
@@ -38,8 +38,11 @@ from regnexe_core.runtime.dependencies import Factories, missing_factories
 from regnexe_core.runtime.engine import Engine
 from regnexe_core.runtime.middleware import Middleware, MiddlewareLayers, checked
 from regnexe_core.runtime.rules import Rules
+from regnexe_core.runtime.search_learning import SearchLearning
 from regnexe_core.search.bm25 import WordRanker
-from regnexe_core.search.index import Ranker, semantic_ranker
+from regnexe_core.search.index import Ranker
+from regnexe_core.search.learning import LearnedExamples
+from regnexe_core.search.semantic import semantic_ranker
 from regnexe_core.stores.memory import MemoryStore
 
 logger = logging.getLogger("regnexe")
@@ -59,7 +62,8 @@ def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:
     discovery = discovery_of(options, settings)
     hooks = Hooks(options.hooks, discovery.admits)
     models, rules = models_of(options, settings, hooks), rules_of(options, settings)
-    configs, marketplace = Configs(options.configs, settings.plugins), _marketplace(options, settings, hooks)
+    learned = learned_examples(options, settings)
+    configs, marketplace = Configs(options.configs, settings.plugins), _marketplace(options, settings, hooks, learned)
 
     loaded = _load(load for _, load in channels(options, settings, discovery, hooks))
     for plugin in loaded.named:
@@ -112,12 +116,13 @@ def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:
             partial(_middleware, [checked(each) for each in options.middleware], hooks, options.all_entry_points)
         ),
         threads=threads,
+        search_learning=SearchLearning(store, learned) if learned else None,
     )
     closers: list[Callable[[], Awaitable[None]]] = [models.aclose, threads.aclose]
     if engine and engine is not options.engine:
         closers.append(engine.aclose)
     if isinstance(marketplace, ChecksChanges) and not options.runs_nothing:
-        closers.append(_guard_changes(marketplace, services))
+        closers.append(_guard_changes(marketplace, services, partial(check_set_up, configs=configs, models=models)))
     return RegnexeAgent(services, closers if store is choice else [*closers, store.aclose])
 
 
@@ -130,7 +135,9 @@ def _check_dependencies(marketplace: Marketplace, loaded: Loaded, factories: Fac
     loaded.discovered[:] = [plugin for plugin in loaded.discovered if plugin not in lacking]
 
 
-def _guard_changes(marketplace: ChecksChanges, services: AgentServices) -> Callable[[], Awaitable[None]]:
+def _guard_changes(
+    marketplace: ChecksChanges, services: AgentServices, check_replacement: Callable[[PluginDescriptor], None]
+) -> Callable[[], Awaitable[None]]:
     """Check plugins that are installed later as those of the build were. Return the function that ends this."""
     rules, dependencies, installed = (
         services.rules,
@@ -141,6 +148,10 @@ def _guard_changes(marketplace: ChecksChanges, services: AgentServices) -> Calla
     def check(arriving: Sequence[PluginDescriptor]) -> None:
         if mistakes := missing_factories(arriving, dependencies):
             raise PluginError("\n".join(mistakes))
+        # A version that could not start must not take the place of one that works.
+        for plugin in arriving:
+            if isinstance(marketplace, TracksPlugins) and marketplace.find_plugin(plugin.plugin_id):
+                check_replacement(plugin)
         rules.check_change(arriving, installed)
 
     async def stop_checking() -> None:
@@ -203,9 +214,21 @@ def models_of(options: BuildOptions, settings: Settings, hooks: Hooks) -> Models
     return models
 
 
-def _marketplace(options: BuildOptions, settings: Settings, hooks: Hooks) -> Marketplace:
+def learned_examples(options: BuildOptions, settings: Settings) -> LearnedExamples | None:
+    """Return a place for what search learns, or `None` if it is not to learn."""
+    learns = settings.search_learns if options.search_learns is None else options.search_learns
+    if not learns or options.marketplace is not None:
+        return None
+    if (method := options.search or settings.search or "words").partition(":")[0].strip().lower() not in RANKERS:
+        raise RegnexeError(f"Only the search methods {' and '.join(RANKERS)} can learn, and this one is {method!r}.")
+    return LearnedExamples()
+
+
+def _marketplace(
+    options: BuildOptions, settings: Settings, hooks: Hooks, learned: LearnedExamples | None
+) -> Marketplace:
     if options.marketplace is None:
-        return SimpleMarketplace(_ranker(options.search or settings.search or "words", hooks))
+        return SimpleMarketplace(_ranker(options.search or settings.search or "words", hooks), learned)
     if options.search:
         raise RegnexeError("with_search() and with_marketplace() exclude each other: a marketplace has its own search.")
     return options.marketplace
@@ -251,6 +274,12 @@ def check_set_up(plugin: PluginDescriptor, configs: Configs, models: Models) -> 
                 models.get(agent.model)
             except ModelSetupError as error:
                 raise PluginError(f"{label(agent)} has model={agent.model!r}. {error}") from None
+        if agent.strategy == "plan" and (strategy := code_of(plugin).strategies.get(agent.capability_id)):
+            try:
+                for choice in filter(None, (strategy.planner, strategy.judge)):
+                    models.get(choice)
+            except ModelSetupError as error:
+                raise PluginError(f"{label(agent)} has a strategy whose model cannot be used. {error}") from None
 
 
 def check_mentions(marketplace: Marketplace, loaded: Loaded, configs: Configs, rules: Rules) -> None:

@@ -55,6 +55,7 @@ class BuildOptions:
     marketplace: Marketplace | None = None
     pinned: list[str] = field(default_factory=list)
     search: str | None = None
+    search_learns: bool | None = None
     configs: dict[str, dict[str, Any]] = field(default_factory=dict)
     store: Store | str | None = None
     engine: Engine | str | None = None

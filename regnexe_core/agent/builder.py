@@ -150,9 +150,14 @@ class RegnexeAgentBuilder:
         self._options.marketplace = marketplace
         return self
 
-    def with_search(self, ranker: str) -> Self:
-        """Choose how the marketplace ranks: by "words", "semantic", or a name that a hook adds."""
+    def with_search(self, ranker: str = "words", *, learn: bool | None = None) -> Self:
+        """Choose how the marketplace ranks: by "words", "semantic", or a name that a hook adds.
+
+        With `learn`, the goals of completed runs count as examples of the capabilities that those runs called.
+        """
         self._options.search = ranker
+        if learn is not None:
+            self._options.search_learns = learn
         return self
 
     def with_pinned(self, *capability_ids: str | Iterable[str]) -> Self:

@@ -13,6 +13,7 @@ from regnexe_core.agent.assemble import (
     dependencies_of,
     engine_of,
     history_of,
+    learned_examples,
     limits_of,
     models_of,
     pinned_of,
@@ -77,6 +78,7 @@ def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
         pinned_of(options, settings, marketplace, loaded)
     with noting("settings"):
         choose("ranker", options.search or settings.search or "words", RANKERS, hooks)
+        learned_examples(options, settings)
     with noting("settings"):
         if isinstance(store := options.store or settings.store, str):
             choose("store", store, STORES, hooks)

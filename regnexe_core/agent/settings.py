@@ -32,6 +32,7 @@ class Settings:
     store: str | None = None
     engine: str | None = None
     search: str | None = None
+    search_learns: bool = False
     load: list[str] = field(default_factory=list)
     """What the command line loads as if it were given with -p."""
     pinned: list[str] = field(default_factory=list)

@@ -294,6 +294,8 @@ def _call_finished(state: SessionState, record: records.CallFinished) -> None:
     if record.files and not call.delegated:  # The files of child runs were counted when their own tools returned them.
         for above in run.lineage():
             above.files += record.files
+    if call.capability_id in record.found:
+        run.restricting_skills.add(call.capability_id)
     if run.round:
         run.round.allowed_ids.update(record.found)
     if run.unfinished_calls <= 0:

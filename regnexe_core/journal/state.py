@@ -94,6 +94,8 @@ class Run:
     all_calls: list["Call"] = field(default_factory=list)
     asked_for: Counter[str] = field(default_factory=Counter)
     """How often the model has asked for each combination of capability and arguments."""
+    restricting_skills: set[str] = field(default_factory=set)
+    """The inline skills that it has called and that disallow tools, which it then goes without."""
     direct: "Call | None" = None
     """The call with which a person began this run. No model has seen it."""
     answer: Reply | None = None

@@ -23,15 +23,17 @@ from regnexe_core.plugins.scanner import describe, describe_agent
 from regnexe_core.plugins.source_locations import caller_place
 from regnexe_core.search.bm25 import WordRanker
 from regnexe_core.search.index import Index, Ranker
+from regnexe_core.search.learning import LearnedExamples
 
 
 class SimpleMarketplace:
     """A `Marketplace` in memory that is safe to use from several threads. It has all the optional protocols.
 
-    `ranker` makes the ranker for the search index, which is built by the first search.
+    `ranker` makes the ranker for the search index, which is built by the first search. `learned` is passed by an
+    agent whose search learns.
     """
 
-    def __init__(self, ranker: Callable[[], Ranker] = WordRanker) -> None:
+    def __init__(self, ranker: Callable[[], Ranker] = WordRanker, learned: LearnedExamples | None = None) -> None:
         self._problems: list[Problem] = []
         self._names = Names()
         self._catalogue: dict[str, CapabilityDescriptor] = {}
@@ -42,7 +44,7 @@ class SimpleMarketplace:
         """The capabilities that these plugins gain later start out disabled."""
         self._enabled: list[CapabilityDescriptor] | None = None
         self._checks: dict[object, ChangeCheck] = {}
-        self._make_ranker = ranker
+        self._make_ranker, self._learned = ranker, learned
         self._index: Index | None = None
         self._unindexed: dict[str, None] = {}
         # Runs only ever wait for `_lock`, which is held briefly. Checking a change and indexing can be slow.
@@ -252,17 +254,22 @@ class SimpleMarketplace:
             raise UnknownCapabilityError(capability_id, self)
         return capability
 
-    def search(self, query: str, *, limit: int = 10, tags: Iterable[str] | None = None) -> list[CapabilityDescriptor]:
-        """Return up to `limit` matches for any text, best first, among the capabilities that have all of `tags`."""
+    def search(
+        self, query: str, *, limit: int = 10, tags: Iterable[str] | None = None, app_id: str = "default"
+    ) -> list[CapabilityDescriptor]:
+        """Return up to `limit` matches for any text, best first, among the capabilities that have all of `tags`.
+
+        If search learns, what it has learned in the app `app_id` counts too.
+        """
         wanted = {tag.casefold() for tag in ([tags] if isinstance(tags, str) else tags or ())}
         if limit <= 0:
             return []
         with self._search_lock:
-            return self._current_index().search(query, limit, wanted)
+            return self._current_index().search(query, limit, wanted, app_id)
 
     def _current_index(self) -> Index:
         if self._index is None:
-            self._index = Index(self._make_ranker())
+            self._index = Index(self._make_ranker(), self._learned)
         with self._lock:
             changed, self._unindexed = list(self._unindexed), {}
             added = self._enabled_among(changed)

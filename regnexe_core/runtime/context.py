@@ -30,6 +30,7 @@ from regnexe_core.runtime.engine import Engine
 from regnexe_core.runtime.events import Emitter, Event, Followers, Listener
 from regnexe_core.runtime.middleware import MiddlewareLayers
 from regnexe_core.runtime.rules import Rules
+from regnexe_core.runtime.search_learning import SearchLearning
 from regnexe_core.runtime.structured_output import Output, OutputTypes
 from regnexe_core.runtime.user_marketplace import UserMarketplace
 
@@ -62,6 +63,7 @@ class AgentServices:
     """This is first called by the first run, since hooks may add middleware and importing them takes time."""
     threads: Executor
     """Where blocking tools run."""
+    search_learning: SearchLearning | None = None
     followers: Followers = field(default_factory=Followers)
     active_runs: ActiveRuns = field(default_factory=ActiveRuns)
     tool_attempts: ToolAttempts = field(default_factory=ToolAttempts)
@@ -76,11 +78,18 @@ class AgentServices:
             logger.exception("The roles of user %r could not be looked up, so this user has none for now.", user_id)
             return frozenset()
 
-    async def marketplace_for(self, user_id: str, rules: Sequence[Rules] = ()) -> UserMarketplace:
+    async def marketplace_for(
+        self, user_id: str, rules: Sequence[Rules] = (), app_id: str = "default"
+    ) -> UserMarketplace:
         """Return the user's view of the marketplace, under the agent's rules unless others are given."""
         rules = rules or [self.rules]
         roles = await self.roles_of(user_id) if any(each.access.given for each in rules) else frozenset()
-        return UserMarketplace(self.marketplace, rules, roles)
+        return UserMarketplace(self.marketplace, rules, roles, app_id if self.search_learning else None)
+
+    async def refresh_search(self, app_id: str) -> None:
+        """If search learns, bring it up to date with an app's sessions."""
+        if self.search_learning:
+            await self.search_learning.refresh(app_id)
 
     def marketplace_under(self, goal: GoalSet | None = None) -> UserMarketplace:
         """Return the view of a user who has no role, under the agent's rules and those that were saved with a goal."""
@@ -149,7 +158,7 @@ class RunContext:
 
     async def for_step(self, claim: Claim | None) -> Self:
         """Look the user's roles up afresh, so that a role that was taken away stops the very next step."""
-        marketplace = await self.services.marketplace_for(self.key.user_id, self._rules)
+        marketplace = await self.services.marketplace_for(self.key.user_id, self._rules, self.key.app_id)
         return type(self)(
             self.services, self.journal, self.emitter, self.root, self.settings, self.output, claim, marketplace
         )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Any, Literal
 
 from regnexe_core.errors import PluginError, did_you_mean
 from regnexe_core.journal.records import Roles
@@ -30,9 +30,13 @@ class UserMarketplace:
     `agent.marketplace_for(user_id)` makes one. It holds the roles that the user had then, so do not keep it.
     """
 
-    def __init__(self, marketplace: Marketplace, rules: Sequence[Rules], roles: frozenset[str]) -> None:
+    def __init__(
+        self, marketplace: Marketplace, rules: Sequence[Rules], roles: frozenset[str], app_id: str | None = None
+    ) -> None:
         # `rules` are the agent's own, followed by those saved with the goal if they differ.
         self._marketplace, self._rules, self._roles = marketplace, rules, roles
+        self._of_app: dict[str, Any] = {} if app_id is None else {"app_id": app_id}
+        """An app is given only if search learns, since other marketplaces do not take one."""
         self._is_restricted = any(each.access.given for each in rules)
 
     def capabilities(self) -> list[CapabilityDescriptor]:
@@ -71,7 +75,7 @@ class UserMarketplace:
         """Return the best matches for a text, best first, among those that have all of `tags` and satisfy `where`."""
         asked, tags = limit, tags if tags is None or isinstance(tags, str) else list(tags)
         while True:  # The marketplace knows nothing of users, so ask it for more until enough is left.
-            ranked = self._marketplace.search(query, limit=asked, **({"tags": tags} if tags else {}))
+            ranked = self._marketplace.search(query, limit=asked, **({"tags": tags} if tags else {}), **self._of_app)
             usable = [each for each in self._allowed(ranked) if where is None or where(each)]
             if len(usable) >= limit or len(ranked) < asked:
                 return usable[:limit]

@@ -2,13 +2,19 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import count
 from typing import Any
 
 from regnexe_core.plugins.descriptors import TASK_PARAMETERS, CapabilityDescriptor, plugin_of
+from regnexe_core.search.index import declared_examples
+from regnexe_core.search.learning import Examples
 from regnexe_core.search.multi_query import Scores, rank_by_parts
 
 MAX_QUERY_WORDS = 200
+_EXAMPLE_WEIGHT = 0.8
+_SECOND_MATCH_WEIGHT = 0.3
 _STOP_WORDS = frozenset(
     """
     a about after all also am an and any are as at be been being but by can could d did do does for from had has have he
@@ -26,7 +32,7 @@ _HUMPED = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9]{1,20}[A-Z][A-Za-z0-9]{0,20}")
 
 
 def words(text: str) -> list[str]:
-    """In lower case. A script without spaces gives each pair of neighbouring characters."""
+    """Split a text into lower-case words. A script without spaces gives each pair of neighbouring characters."""
     runs = _WORD.findall(_CAMEL_HUMP.sub(" ", unicodedata.normalize("NFKC", text)).lower())
     return runs if text.isascii() else [word for run in runs for word in _pairs(run)]
 
@@ -38,7 +44,7 @@ def _pairs(run: str) -> list[str]:
 
 
 def parameter_text(schema: Any) -> Iterator[str]:
-    """Names, descriptions and enum values, nested ones too."""
+    """Yield the names, descriptions and enum values in a schema, at any depth."""
     if isinstance(schema, list):
         for each in schema:
             yield from parameter_text(each)
@@ -54,58 +60,46 @@ def parameter_text(schema: Any) -> Iterator[str]:
                 yield from parameter_text(schema[key])
 
 
-class WordRanker:
-    def __init__(self) -> None:
+class _Table:
+    """An FTS5 table in memory with one row for each capability. `weights` says how much each column counts."""
+
+    def __init__(self, *weights: int) -> None:
         import sqlite3
 
+        self._columns = ", ".join(f"column{index}" for index in range(len(weights)))
+        self._weights = weights
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
-        self._database.execute(
-            "CREATE VIRTUAL TABLE entries USING fts5(name, description, parameters, tokenize='porter unicode61')"
-        )
+        self._database.execute(f"CREATE VIRTUAL TABLE entries USING fts5({self._columns}, tokenize='porter unicode61')")
         # FTS5 gives no weight to a word that half the rows have, which in a small marketplace may be the very word
         # that matters. Rows that no query can match keep every word rarer than that.
         with self._database as database:
             filler = [(-row, "\ue000 " * 20) for row in range(1, 51)]
-            database.executemany("INSERT INTO entries (rowid, description) VALUES (?, ?)", filler)
+            database.executemany("INSERT INTO entries (rowid, column0) VALUES (?, ?)", filler)
         self._rows: dict[str, int] = {}
         self._ids: dict[int, str] = {}
-        self._last_row = 0
+        self._row_numbers = count(1)
 
     def __del__(self) -> None:
         self._database.close()
 
-    def update(self, added: Sequence[CapabilityDescriptor], removed: Sequence[str]) -> None:
+    def update(self, added: Mapping[str, Sequence[str]], removed: Iterable[str]) -> None:
         gone = [self._rows.pop(id) for id in removed if id in self._rows]
         for row in gone:
             del self._ids[row]
+        for id, row in zip(added, self._row_numbers, strict=False):
+            self._rows[id], self._ids[row] = row, id
         with self._database as database:
             database.executemany("DELETE FROM entries WHERE rowid = ?", [(row,) for row in gone])
             database.executemany(
-                "INSERT INTO entries (rowid, name, description, parameters) VALUES (?, ?, ?, ?)",
-                map(self._entry, added),
+                f"INSERT INTO entries (rowid, {self._columns}) VALUES (?{', ?' * len(self._weights)})",
+                ((self._rows[id], *map(_indexed, columns)) for id, columns in added.items()),
             )
 
-    def _entry(self, capability: CapabilityDescriptor) -> tuple[Any, ...]:
-        row = self._last_row = self._last_row + 1
-        self._rows[capability.capability_id], self._ids[row] = row, capability.capability_id
-        description = " ".join([capability.description, *capability.tags])
-        plugin = plugin_of(capability).description
-        rest = [*parameter_text(capability.parameters), plugin if plugin != capability.description else ""]
-        # People type "github" for "GitHub", so a split word is also kept whole.
-        rest += [
-            word.lower() for word in _HUMPED.findall(f"{capability.capability_id} {description}") if not word.isupper()
-        ]
-        columns = capability.capability_id, description, " ".join(rest)
-        return row, *(" ".join(words(column) + _CHARACTER.findall(column)) for column in columns)
-
-    def rank(self, query: str, limit: int) -> list[tuple[str, float]]:
-        return rank_by_parts(self.scores, query, limit, lift=0.5)
-
     def scores(self, text: str, limit: int) -> Scores:
-        for expression in filter(None, _expressions(text)):
+        for expression in filter(None, _expressions(text) if self._rows else ()):
             rows = self._database.execute(
-                "SELECT rowid, bm25(entries, 3, 2, 1) AS score FROM entries WHERE entries MATCH ? "
-                "ORDER BY score, rowid LIMIT ?",
+                f"SELECT rowid, bm25(entries, {', '.join(map(str, self._weights))}) AS score FROM entries "
+                "WHERE entries MATCH ? ORDER BY score, rowid LIMIT ?",
                 (expression, limit),
             ).fetchall()
             if rows:
@@ -113,12 +107,78 @@ class WordRanker:
         return {}
 
 
+class WordExamples:
+    """Examples of requests, searchable by their words.
+
+    They have a table of their own, because BM25 would otherwise rank a capability lower for having many.
+    """
+
+    def __init__(self) -> None:
+        self._table = _Table(1)
+
+    def update(self, examples: Examples) -> None:
+        """Replace the examples of these capabilities. An empty tuple removes a capability."""
+        self._table.update({id: [" ".join(texts)] for id, texts in examples.items() if texts}, examples)
+
+    def scores(self, text: str, limit: int) -> Scores:
+        """Return the scores of the capabilities whose examples match a text best."""
+        return self._table.scores(text, limit)
+
+
+class WordRanker:
+    """The default `Ranker`. It needs no model."""
+
+    def __init__(self) -> None:
+        self._table = _Table(3, 2, 1)
+        self._examples = WordExamples()
+
+    def update(self, added: Sequence[CapabilityDescriptor], removed: Sequence[str]) -> None:
+        """Forget the ids in `removed`, and then index `added`."""
+        self._table.update({each.capability_id: _columns(each) for each in added}, removed)
+        self._examples.update(declared_examples(added, removed))
+
+    def example_index(self) -> WordExamples:
+        """Return an empty index for learned examples."""
+        return WordExamples()
+
+    def rank(self, query: str, limit: int, learned: WordExamples | None = None) -> list[tuple[str, float]]:
+        """Return up to `limit` ids with their scores, best first."""
+        return rank_by_parts(partial(self.scores, learned=learned), query, limit, lift=0.5)
+
+    def scores(self, text: str, limit: int, learned: WordExamples | None = None) -> Scores:
+        """Return the scores of the best matches for one text, by their own words and by those of their examples."""
+        scores, by_examples = self._table.scores(text, limit), self._examples.scores(text, limit)
+        for id, score in learned.scores(text, limit).items() if learned else ():
+            by_examples[id] = max(score, by_examples.get(id, 0))
+        for id, score in by_examples.items():
+            # Examples often repeat the description, so a full sum would bury the capabilities that have none.
+            lower, higher = sorted([scores.get(id, 0), _EXAMPLE_WEIGHT * score])
+            scores[id] = higher + _SECOND_MATCH_WEIGHT * lower
+        return scores
+
+
+def _columns(capability: CapabilityDescriptor) -> tuple[str, str, str]:
+    """Return a capability's id, its description with its tags, and the rest of its text."""
+    description = " ".join([capability.description, *capability.tags])
+    plugin = plugin_of(capability).description
+    rest = [*parameter_text(capability.parameters), plugin if plugin != capability.description else ""]
+    # People type "github" for "GitHub", so a split word is also kept whole.
+    rest += [
+        each.lower() for each in _HUMPED.findall(f"{capability.capability_id} {description}") if not each.isupper()
+    ]
+    return capability.capability_id, description, " ".join(rest)
+
+
+def _indexed(text: str) -> str:
+    return " ".join(words(text) + _CHARACTER.findall(text))
+
+
 def _expressions(text: str) -> Iterator[str]:
-    """What to ask FTS5, each only if the one before found nothing."""
+    """Yield the FTS5 queries for a text. Each is tried only if the one before it found nothing."""
     found = words(text)
     telling = [word for word in found if word not in _STOP_WORDS and not _STOP_CHARACTERS.issuperset(word)]
     if found and not telling:
-        yield f"name: ({_joined('AND', found)})"
+        yield f"column0: ({_joined('AND', found)})"
     yield _joined("OR", telling)
     yield _joined("OR", [each for each in _CHARACTER.findall(text) if each not in _STOP_CHARACTERS])
 

@@ -1,16 +1,16 @@
-"""What holds whichever ranker is used: an exact name comes first, tags filter, and copies of a skill count once."""
+"""The rules of search that hold for any ranker: an exact name comes first, tags filter, and copies count once."""
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from importlib.util import find_spec
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
-from regnexe_core.errors import RegnexeError
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType
+from regnexe_core.search.learning import MAX_APPS, Examples, LearnedExamples
 
-SEMANTIC_MODEL = "Xenova/all-MiniLM-L6-v2"
 _PUNCTUATION = re.compile(r"[\W_]+")
 
 
@@ -18,37 +18,55 @@ class Ranker(Protocol):
     """A search index. The marketplace calls it from any thread, but from one at a time."""
 
     def update(self, added: Sequence[CapabilityDescriptor], removed: Sequence[str]) -> None:
-        """Forget the ids in `removed`, then take in `added`."""
+        """Forget the ids in `removed`, and then index `added`."""
 
     def rank(self, query: str, limit: int) -> list[tuple[str, float]]:
-        """Ids with their scores, best first."""
+        """Return up to `limit` ids with their scores, best first."""
 
 
-def semantic_ranker(model: str, cache: Path) -> Callable[[], Ranker]:
-    """Checks for the extra now, and leaves importing and loading to the first search."""
-    if not all(map(find_spec, ["huggingface_hub", "numpy", "onnxruntime", "tokenizers"])):
-        raise RegnexeError(
-            "Semantic search needs the 'semantic' extra. Where Regnexe is installed, run: "
-            "pip install 'regnexe[semantic]'"
-        )
+class ExampleIndex(Protocol):
+    """Examples of requests, in the form that one ranker searches."""
 
-    def load() -> Ranker:
-        from regnexe_core.search.semantic.ranker import SemanticRanker
+    def update(self, examples: Examples) -> None:
+        """Replace the examples of these capabilities. An empty tuple removes a capability."""
 
-        return SemanticRanker(model or SEMANTIC_MODEL, cache)
 
-    return load
+@runtime_checkable
+class LearningRanker(Ranker, Protocol):
+    """A ranker that can also count learned examples, as both built-in ones can."""
+
+    def example_index(self) -> ExampleIndex:
+        """Return an empty index. Each app gets one."""
+
+    def rank(self, query: str, limit: int, learned: Any = None) -> list[tuple[str, float]]:
+        """Rank as a `Ranker` does, and also by the examples in `learned`, which came from `example_index`."""
+
+
+def declared_examples(added: Sequence[CapabilityDescriptor], removed: Sequence[str]) -> Examples:
+    """Return the change to the authors' examples that a ranker's `update` implies."""
+    return dict.fromkeys(removed, ()) | {each.capability_id: each.examples for each in added if each.examples}
+
+
+@dataclass
+class _AppIndex:
+    """The learned examples of one app, as far as they have been indexed."""
+
+    index: ExampleIndex
+    indexed: Examples = field(default_factory=dict)
+    source: Examples | None = None
 
 
 class Index:
-    """The enabled capabilities, searchable. One thread at a time."""
+    """The enabled capabilities, made searchable. Use it from one thread at a time."""
 
-    def __init__(self, ranker: Ranker) -> None:
-        self._ranker = ranker
+    def __init__(self, ranker: Ranker, learned: LearnedExamples | None = None) -> None:
+        self._ranker, self._learned = ranker, learned
         self._capabilities: dict[str, CapabilityDescriptor] = {}
         self._by_name: dict[str, list[str]] = {}
+        self._apps: dict[str, _AppIndex] = {}
 
     def update(self, added: Sequence[CapabilityDescriptor], removed: Sequence[str]) -> None:
+        """Forget the ids in `removed`, and then index `added`."""
         self._ranker.update(added, removed)
         for id in self._capabilities.keys() & removed:
             for name in _names(self._capabilities.pop(id)):
@@ -59,26 +77,57 @@ class Index:
             self._capabilities[capability.capability_id] = capability
             for name in _names(capability):
                 self._by_name.setdefault(name, []).append(capability.capability_id)
+        for app in self._apps.values():
+            app.source = None
 
-    def search(self, query: str, limit: int, tags: set[str]) -> list[CapabilityDescriptor]:
+    def search(self, query: str, limit: int, tags: set[str], app_id: str) -> list[CapabilityDescriptor]:
+        """Return the best matches that have all of `tags`, which are in lower case."""
         query = query.strip()
-        ids = self._capabilities if tags and not query else chain(self._named(query), self._ranked(query, limit))
-        found = (self._capabilities[id] for id in ids if id in self._capabilities)
-        tagged = (each for each in found if tags <= {tag.casefold() for tag in each.tags})
+        ranked = chain(self._named(query), self._ranked(query, limit, app_id))
+        found = (self._capabilities.get(id) for id in (self._capabilities if tags and not query else ranked))
+        tagged = (each for each in found if each and tags <= {tag.casefold() for tag in each.tags})
         return list(islice(_distinct(tagged), min(limit, len(self._capabilities))))
 
     def _named(self, query: str) -> list[str]:
         ids = self._by_name.get(_plain(query), ())
         return sorted(ids, key=lambda id: (id != query, self._capabilities[id].name != query))
 
-    def _ranked(self, query: str, limit: int) -> Iterator[str]:
-        """The best few, and then, only if tags and copies leave too few of those, all from the start."""
-        total = len(self._capabilities)
+    def _ranked(self, query: str, limit: int, app_id: str) -> Iterator[str]:
+        """Yield the best few ids. If tags and copies leave the caller too few of those, yield all, from the start."""
+        rank, total = self._ranking_of(app_id), len(self._capabilities)
         depth = min(4 * limit, total)
-        best = self._ranker.rank(query, depth) if depth else []
+        best = rank(query, depth) if depth else []
         yield from (id for id, _ in best)
         if depth <= len(best) < total:
-            yield from (id for id, _ in self._ranker.rank(query, total))
+            yield from (id for id, _ in rank(query, total))
+
+    def _ranking_of(self, app_id: str) -> Callable[[str, int], list[tuple[str, float]]]:
+        """Return the ranker's `rank`, with the app's learned examples if it has any, brought up to date."""
+        examples = self._learned and self._learned.of(app_id)
+        app = self._apps.pop(app_id, None)
+        if not examples or not isinstance(self._ranker, LearningRanker):
+            return self._ranker.rank
+        app = app or _AppIndex(self._ranker.example_index())
+        if app.source is not examples:
+            current = self._by_current_id(examples)
+            changed = {
+                id: current.get(id, ()) for id in {**current, **app.indexed} if current.get(id) != app.indexed.get(id)
+            }
+            app.index.update(changed)
+            app.indexed, app.source = current, examples
+        self._apps[app_id] = app
+        if len(self._apps) > MAX_APPS:
+            del self._apps[next(iter(self._apps))]
+        return partial(self._ranker.rank, learned=app.index)
+
+    def _by_current_id(self, examples: Examples) -> Examples:
+        """Give a renamed capability the examples of its former ids, and drop those of capabilities that are gone."""
+        current: dict[str, tuple[str, ...]] = {}
+        for called, texts in examples.items():
+            for id in (called,) if called in self._capabilities else self._by_name.get(_plain(called), ()):
+                if called in (id, *self._capabilities[id].aliases):
+                    current[id] = current.get(id, ()) + texts
+        return current
 
 
 def _plain(name: str) -> str:
@@ -86,7 +135,7 @@ def _plain(name: str) -> str:
 
 
 def _names(capability: CapabilityDescriptor) -> set[str]:
-    return {_plain(capability.capability_id), _plain(capability.name)} - {""}
+    return set(map(_plain, (capability.capability_id, capability.name, *capability.aliases))) - {""}
 
 
 def _distinct(capabilities: Iterable[CapabilityDescriptor]) -> Iterator[CapabilityDescriptor]:
@@ -98,7 +147,7 @@ def _distinct(capabilities: Iterable[CapabilityDescriptor]) -> Iterator[Capabili
 
 
 def _content(each: CapabilityDescriptor) -> Hashable:
-    """Collections of plugins carry the same skill file many times over. Tools that read alike may still differ."""
+    """Return a key that copies of one skill share, since collections of plugins carry the same file many times."""
     if each.type is not CapabilityType.SKILL:
         return each.capability_id
     prompt = each.system_prompt

@@ -1,4 +1,4 @@
-"""A request often asks for several things, and the wordiest would crowd out the rest. So each part is scored too."""
+"""Scores each part of a request too, since in one that asks for several things the wordiest would hide the rest."""
 
 import re
 from collections.abc import Callable
@@ -13,9 +13,9 @@ _THREE_WORDS = re.compile(r"\S\s+\S+\s+\S|[\u3040-\u9fff]{4}")
 
 
 def rank_by_parts(score: Callable[[str, int], Scores], query: str, limit: int, lift: float) -> list[tuple[str, float]]:
-    """`score` gives the best so many ids for a text, each above zero.
+    """Return up to `limit` ids with their scores, best first. `score` returns the best matches of one text.
 
-    With a `lift` of 1 the best match of every part draws level with that of the whole; with 0 it keeps its own score.
+    With a `lift` of 1 the best match of each part scores as high as that of the whole. With 0 it keeps its own score.
     """
     query, depth = query[:MAX_QUERY], max(limit, _DEPTH)
     scores = score(query, depth)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 
 from regnexe_core.journal.state import Call, Run
+from regnexe_core.marketplace.references import is_disallowed
 from regnexe_core.plugins.descriptors import CapabilityDescriptor
 from regnexe_core.runtime.context import RunContext
 from regnexe_core.runtime.rules import names_of
@@ -25,9 +26,11 @@ def lookup_for(context: RunContext, run: Run) -> Lookup:
         scope = [*public_scope(context, run), *private_tools(context, run)]
         return {name: each for each in scope for name in names_of(each)}.get
 
+    is_allowed = _allowed_by_skills(context, run)
+
     def find(id: str) -> CapabilityDescriptor | None:
         capability = context.marketplace.find(id)
-        return capability if capability and capability.model_invocable else None
+        return capability if capability and capability.model_invocable and is_allowed(capability) else None
 
     return find
 
@@ -44,6 +47,17 @@ def private_tools(context: RunContext, run: Run) -> list[CapabilityDescriptor]:
 
 def public_scope(context: RunContext, run: Run) -> list[CapabilityDescriptor]:
     """Return the public capabilities that a run has: all for a root run, and for a child what it borrows."""
+    scope = _unrestricted_scope(context, run)
+    return list(filter(_allowed_by_skills(context, run), scope)) if run.restricting_skills else scope
+
+
+def _allowed_by_skills(context: RunContext, run: Run) -> Callable[[CapabilityDescriptor], bool]:
+    """Return a test of whether the inline skills that a run has called leave it a capability."""
+    skills = [skill for id in run.restricting_skills if (skill := context.marketplace.find(id))]
+    return lambda capability: not any(is_disallowed(skill, capability) for skill in skills)
+
+
+def _unrestricted_scope(context: RunContext, run: Run) -> list[CapabilityDescriptor]:
     if run.parent is None or run.child is None:
         everything = [] if run.goal.record.without_tools else context.marketplace.capabilities()
         return [each for each in everything if each.model_invocable]

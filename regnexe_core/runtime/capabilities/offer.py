@@ -78,6 +78,7 @@ async def search(context: RunContext, run: Run, queries: Sequence[str], limit: i
     def best(query: str) -> list[CapabilityDescriptor]:
         return context.marketplace.search(query, limit=limit, where=lambda each: in_scope(each.capability_id))
 
+    await context.services.refresh_search(context.key.app_id)
     rankings = await asyncio.to_thread(lambda: [best(query) for query in queries])
     merged = {each.capability_id: each for rank in zip_longest(*rankings) for each in rank if each}
     return list(merged.values())[:limit]

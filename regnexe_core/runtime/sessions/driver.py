@@ -221,6 +221,8 @@ class Driver:
                 self._emitter.emit(event)
 
     async def _finish(self, root: Run) -> AgentResult:
+        if self._services.search_learning and root.status == "completed":
+            self._services.search_learning.learn(self._key, self._state)
         output = self._services.output_types.of(root.goal.record, self._output)
         files = [await self._services.load_file(self._key, each) for each in root.files]
         result = partial(result_of, root, self._key, output, files, self._failure)

@@ -147,4 +147,7 @@ async def prune(services: AgentServices, app_id: str | None, before: float) -> i
 
 
 async def _remove(services: AgentServices, journal: Journal) -> bool:
-    return await delete_session(services.store, journal.key)
+    existed = await delete_session(services.store, journal.key)
+    if services.search_learning:
+        services.search_learning.forget(journal.key)
+    return existed

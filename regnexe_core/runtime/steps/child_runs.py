@@ -39,6 +39,8 @@ async def delegate_to_agent(
         prompt += f"\n\nRead this skill's files with {wire_name(READ_SKILL_FILE)}, skill {id!r}: {', '.join(bundled)}"
         builtin_tools.append(READ_SKILL_FILE)
     if agent.context == "inline":
+        if agent.disallowed_tools:  # A skill that offers itself is recorded as restricting its caller.
+            builtin_tools.append(call.capability_id)
         return ToolOutput(
             prompt, (*builtin_tools, *(each.capability_id for each in borrowed(context, agent, call.run)))
         )

@@ -1,4 +1,4 @@
-"""Vectors on disk, a file for each text. The cache only saves time, so no fault in it is an error."""
+"""Keeps vectors on disk, one file for each text. The cache only saves time, so a fault in it is never an error."""
 
 import os
 import tempfile
@@ -14,6 +14,7 @@ _CHECK_BYTES = 32
 
 
 def cached_vector(embedder: Embedder, folder: Path, text: str) -> Vector:
+    """Return the vector of a text from the cache, or compute it and try to save it there."""
     key = sha256(embedder.fingerprint + text.encode()).hexdigest()
     path = folder / key[:2] / key
     with suppress(OSError):

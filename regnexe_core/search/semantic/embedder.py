@@ -20,6 +20,8 @@ _TOKENIZER = "tokenizer.json"
 
 
 class Embedder:
+    """A loaded model. Raises `RegnexeError` if `source`, a folder or a hub repository, does not hold one."""
+
     def __init__(self, source: str) -> None:
         # Both libraries read these when they are imported.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -47,7 +49,7 @@ class Embedder:
         self.fingerprint = sha256(weights.read_bytes() + vocabulary.read_bytes()).digest()
 
     def embed(self, text: str) -> Vector:
-        """Of length one. Texts are not batched: a quantised model would give each a vector that depends on the rest."""
+        """Return a unit vector. Texts are not batched, since that changes a quantised model's results."""
         ids = np.array([self._tokenizer.encode(text[:_MAX_CHARACTERS]).ids], dtype=np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         states = self._session.run(None, {name: inputs[name] for name in self._inputs})[0]
@@ -55,7 +57,7 @@ class Embedder:
         return vector / np.linalg.norm(vector)
 
     def knows(self, text: str) -> bool:
-        """Whether the vocabulary has every character of `text`."""
+        """Return whether the vocabulary has every character of `text`."""
         return self._unknown.isdisjoint(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
 

@@ -21,7 +21,7 @@ router = APIRouter(prefix="/api", tags=["marketplace"])
 async def user_marketplace(runs: ServerRuns, user_id: User) -> UserMarketplace:
     """Return what this user can see of the marketplace, with the tools of MCP servers."""
     await runs.agent.aconnect()
-    return await runs.agent.amarketplace_for(user_id)
+    return await runs.agent.amarketplace_for(user_id, app_id=runs.app_id)
 
 
 View = Annotated[UserMarketplace, Depends(user_marketplace)]

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from regnexe_core import PluginError
+from regnexe_core import PluginError, RegnexeAgentBuilder
+from regnexe_core.extend import plugin_data_folder
 from regnexe_core.loading.discovery import Discovery
 from regnexe_core.loading.folders import load_directory
 
@@ -179,3 +180,58 @@ def test_a_missing_folder_raises_and_an_empty_one_is_a_problem(load, root):
     assert "holds no plugin" in load({}).problems[0].reason
     with pytest.raises(PluginError, match="does not exist"):
         load_directory(root / "gone", Discovery())
+
+
+@pytest.mark.parametrize("named", ["", ".claude", ".claude/skills"])
+@pytest.mark.parametrize(("link", "target"), [("skills/x", "../../.agents/skills/x"), ("skills", "../.agents/skills")])
+def test_a_skill_that_an_installer_linked_loads_once(load, root, named, link, target):
+    load({".agents/skills/x/SKILL.md": markdown()})
+    (root / ".claude" / link).parent.mkdir(parents=True)
+    (root / ".claude" / link).symlink_to(target)
+    loaded = load_directory(root / named, Discovery())
+    assert ([each.name for each in by_id(loaded).values()], loaded.problems) == (["x"], [])
+
+
+def test_links_inside_a_linked_skill_still_cannot_leave_it(load, root):
+    load({"../store/x/SKILL.md": markdown(), "../store/y/SKILL.md": markdown(), "../store/z/notes.md": ""})
+    (root / "x").symlink_to("../store/x")
+    (root / "z").symlink_to("../store/z")
+    (root.parent / "store/x/y").symlink_to("../y")
+    loaded = load({})
+    assert (list(by_id(loaded)), sorted(Path(each.source).name for each in loaded.problems)) == (["x"], ["y", "z"])
+
+
+def test_a_loop_of_links_is_called_one(root):
+    (root / "loop").symlink_to("loop")
+    with pytest.raises(PluginError, match="round in a loop"):
+        load_directory(root / "loop", Discovery())
+
+
+def test_components_of_different_kinds_may_share_a_name(load):
+    files = ["agents/review.md", "skills/review/SKILL.md", "commands/review.md", "commands/more/review.md"]
+    loaded = load(dict.fromkeys(files, markdown()))
+    assert list(by_id(loaded)) == ["kit.review", "kit.review-skill", "kit.review-command"]
+    assert ["duplicate id" in each.reason for each in loaded.problems] == [True]
+
+
+def test_many_remote_entries_give_one_short_warning(load):
+    entries = [{"name": f"plugin-{number}", "source": {"source": "url"}} for number in range(233)]
+    loaded = load({MARKETPLACE: {"plugins": entries}})
+    [warning] = loaded.warnings
+    assert (loaded.problems, "and 230 more" in warning.reason, len(warning.reason) < 200) == ([], True, True)
+
+
+def test_keys_that_another_host_uses_otherwise_do_not_stop_a_file(load):
+    loaded = load({"agents/a.md": markdown("strategy: bold\noutput_type: prose\nexamples: [one, {a: b}]\naliases: b")})
+    agent = by_id(loaded)["kit.a"]
+    assert (agent.strategy, agent.output_schema, agent.examples, agent.aliases) == (None, None, ("one",), ())
+
+
+def test_a_plugins_data_folder_exists_and_outlasts_its_version(load, root):
+    files = {MANIFEST: {"name": "notes"}, "commands/c.md": "${CLAUDE_PLUGIN_DATA}"}
+    load({f"{version}/{name}": content for version in "12" for name, content in files.items()})
+    agents = [RegnexeAgentBuilder().with_directory(root / version).build() for version in "12"]
+    [folder] = {Path(each.marketplace.resolve("notes.c").system_prompt) for each in agents}
+    assert folder.is_dir()
+    assert folder == plugin_data_folder(root / "1")
+    assert folder.is_relative_to(os.environ["REGNEXE_HOME"])

@@ -127,6 +127,9 @@ def described(text):
         ({"subagents/s/AGENT.md": "---\nname: s\ntools: pong\n---\nGo."}, r"(?s)AGENT.md:3.*'pong'"),
         ({"subagents/s/AGENT.md": "---\nmodel: big\n---\nGo."}, r"AGENT.md:2 .*vendor:model"),
         ({"skills/s/SKILL.md": "---\nallowed_tools: [pong]\n---\nGo."}, r"(?s)SKILL.md:2.*'pong'"),
+        ({"subagents/s/AGENT.md": "---\noutput_type: {type: strng}\n---\nGo."}, r"AGENT.md.* no JSON Schema"),
+        ({"subagents/s/AGENT.md": "---\nstrategy: plna\n---\nGo."}, r"AGENT.md.*Did you mean 'plan'"),
+        ({"skills/ping/SKILL.md": "Go."}, r"duplicate id 'bad.ping'"),
         ({"skills/s/SKILL.md": "---\nmodel: a:b\n---\nGo."}, r"SKILL.md:2 has a model"),
     ],
 )
@@ -138,3 +141,28 @@ def test_a_fault_raises_if_named_and_otherwise_leaves_the_whole_plugin_out(tmp_p
     assert ids(agent) == {"good.ping"}
     [problem] = agent.marketplace.problems
     assert problem.reason.splitlines()[0] in str(raised.value)
+
+
+@pytest.mark.parametrize("description", ["Audits.", "Use when: asked"], ids=["yaml", "not quite yaml"])
+def test_a_sub_agents_file_takes_the_options_of_the_decorator(tmp_path, description):
+    head = f"""description: {description}
+aliases: [checker]
+examples: Is this right?
+strategy: {{max_rounds: 2}}
+output_type:
+  type: object
+  properties:
+    score: {{type: integer, minimum: 1}}
+  required: [score]
+  additionalProperties: false"""
+    builder = write(tmp_path, {"plugin.yaml": "id: p", "subagents/auditor/AGENT.md": f"---\n{head}\n---\nAudit."})
+    auditor = builder.build().marketplace.resolve("p.checker")
+    assert (auditor.strategy, auditor.examples) == ("plan", ("Is this right?",))
+    assert auditor.output_schema["properties"] == {"score": {"type": "integer", "minimum": 1}}
+    assert auditor.output_schema["additionalProperties"] is False
+
+
+def test_a_script_tool_has_aliases_and_examples(tmp_path):
+    files = {"plugin.yaml": "id: p", **described("description: T.\naliases: old, older\nexamples: [Count sheep]")}
+    found = write(tmp_path, files).build().marketplace.resolve("p.older")
+    assert (found.capability_id, found.examples) == ("p.t", ("Count sheep",))

@@ -90,3 +90,29 @@ def test_an_unknown_outcome_waits_for_a_person():
         return call("remote.first")
 
     assert [each.reason for each in run(with_plugins(remote.plugin), script).result.pending] == ["outcome_unknown"]
+
+
+def test_a_bad_tool_is_mended_or_left_out_alone():
+    either = {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
+    schemas = {"empty": {}, "union": either, "nulls": {"type": "object", "properties": None, "required": None}}
+    schemas |= {"text": {"type": "string"}, "invalid": {"required": 3}, "missing": None, "": {}}
+    remote = Remote()
+    remote.tools = [
+        Tool(name=name, description="", handler=lambda **_: "ran", parameters=each) for name, each in schemas.items()
+    ]
+    with with_plugins(remote.plugin).build() as agent:
+        assert agent.call("remote.union", {"b": 1}) == "ran"
+        with pytest.raises(ToolError, match="Invalid arguments"):
+            agent.call("remote.union", {})
+        assert ids(agent) == {"remote.empty", "remote.union", "remote.nulls"}
+        assert len(agent.marketplace.problems) == 4
+
+
+def test_a_new_list_that_leaves_a_rule_without_its_target_is_not_taken():
+    remote = Remote("first")
+    with with_plugins(remote.plugin).with_interrupt_on({"remote.first": True}).build() as agent:
+        agent.connect()
+        remote.offer("renamed")
+        agent.connect()
+        assert "remote.renamed" not in ids(agent)
+        assert "matches no capability" in agent.marketplace.problems[0].reason

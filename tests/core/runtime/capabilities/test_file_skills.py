@@ -37,6 +37,40 @@ def test_positions_count_from_zero_or_from_one(builder, body):
     assert transcript.results == ["a b $5.00"]
 
 
+HINT, NAMED = "argument-hint: [a] [b]", "arguments: [issue, branch]"
+
+
+@pytest.mark.parametrize(
+    ("fields", "body", "task", "expected"),
+    [
+        ("", "Run awk '{print $1}' on $ARGUMENTS", "a b", "Run awk '{print $1}' on a b"),
+        ("", "Run `echo $1`.\n```sh\ncp $1 \\$2\n```", "a b", "Run `echo $1`.\n```sh\ncp $1 \\$2\n```"),
+        ("", "It costs $3.", "a b c", "It costs $3."),
+        ("", "Fix #$1 in $2.", "7 main", "Fix #7 in main."),
+        (HINT, "Diff $0, then $1.", "a b", "Diff a, then b."),
+        (HINT, "Run `cat $1 | awk '{print $0}'`", "a b", "Run `cat a | awk '{print $0}'`"),
+        (HINT, "$0|$1|$2|$3", '"a b" \'c d\' --to="e f"', "a b|c d|--to=e f|$3"),
+        (HINT, "$0|$1|$2", r"don't C:\new it's", r"don't|C:\new|it's"),
+        (HINT, r"\$1.00 \$0 \$ARGUMENTS \$HOME $1", "a", "$1.00 $0 $ARGUMENTS \\$HOME a"),
+        (HINT, "$0 $1", "$1 $ARGUMENTS", "$1 $ARGUMENTS"),
+        (NAMED, "$issue on $branch, $issues $1", "7 main", "7 on main, $issues main"),
+        ("arguments: issue branch", "$issue[$branch]", "7", "7[]"),
+    ],
+)
+def test_a_commands_placeholders_are_filled_and_its_code_is_not(tmp_path, fields, body, task, expected):
+    (tmp_path / "kit/commands").mkdir(parents=True)
+    (tmp_path / "kit/commands/c.md").write_text(f"---\ndescription: C.\n{fields}\n---\n{body}")
+    transcript = run(with_tools().with_directory(tmp_path / "kit"), [call("kit.c", task=task), "Done."])
+    assert transcript.results == [expected]
+
+
+def test_the_settings_file_is_neither_listed_nor_read(builder, tmp_path):
+    made = builder("See the files.", files=["notes.md", "Regnexe.toml"])
+    (tmp_path / "skills/report/link.txt").symlink_to("Regnexe.toml")
+    transcript = run(made, [call("report", task=""), read("Regnexe.toml"), read("link.txt"), "Done."])
+    assert (transcript.results[0].endswith(": notes.md"), len(transcript.errors)) == (True, 2)
+
+
 def test_bundled_files_are_read_inside_the_folder_only(builder, tmp_path):
     made = builder("See notes.md.", files=["notes.md"])
     secret = tmp_path / "secret.txt"

@@ -1,0 +1,123 @@
+"""How the value that a tool returns becomes content."""
+
+import itertools
+import json
+import sqlite3
+import threading
+from collections import namedtuple
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from pydantic import BaseModel
+
+from regnexe_core import File, ToolError, tool
+from regnexe_core.extend import to_content
+from regnexe_core.plugins import results
+from tests.support.agents import run, with_tools
+from tests.support.model_server import call
+
+
+@dataclass(frozen=True)
+class Box:
+    content: object
+
+
+class Note(BaseModel):
+    text: str
+
+
+def as_json(value):
+    return json.loads(to_content(value).text)
+
+
+def row():
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        return database.execute("SELECT 1 AS id").fetchone()
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (pd.DataFrame({"n": range(70)}), [{"n": n} for n in range(70)]),
+        (
+            {"table": pd.DataFrame({"n": [1, None]}, index=["a", "b"])},
+            {"table": [{"index": "a", "n": 1}, {"index": "b", "n": None}]},
+        ),
+        (pd.Series(range(70)), list(range(70))),
+        (np.arange(2000), list(range(2000))),
+        (Box(np.float32(0.5)), {"content": 0.5}),
+        (row(), {"id": 1}),
+        ({1: "a", "1": "b", date(2030, 1, 2): Decimal("1.10")}, {"1": "a", "1_": "b", "2030-01-02": "1.10"}),
+        ({"keys": {"a": 1}.keys(), "lazy": map(str, range(2))}, {"keys": ["a"], "lazy": ["0", "1"]}),
+        (namedtuple("Pair", "a b")(1, 2), [1, 2]),
+    ],
+)
+def test_all_of_a_values_data_becomes_json(value, expected):
+    assert as_json(value) == expected
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda text: {"a": [text]}, lambda text: {text: 1}, Box, lambda text: Note.model_construct(text=text)]
+)
+def test_a_lone_surrogate_is_repaired_wherever_it_is(wrap):
+    assert "caf\ufffd!" in to_content(wrap("caf\udce9!")).text
+
+
+@pytest.mark.parametrize("value", [object(), {"lock": threading.Lock()}, [len], Box(object())])
+def test_a_value_that_has_only_a_meaningless_repr_is_an_error(value):
+    with pytest.raises(ToolError, match="has no form in JSON"):
+        to_content(value)
+
+
+def test_files_are_taken_out_at_any_depth():
+    chart = File(b"png", "image/png", name="chart.png")
+    assert (to_content(["Sales", chart]).text, to_content(["Sales", chart]).files) == ("Sales", (chart,))
+    assert (as_json({"a": Box(chart)}), to_content({"a": Box(chart)}).files) == (
+        {"a": {"content": "chart.png"}},
+        (chart,),
+    )
+
+
+@pytest.mark.parametrize("wrap", [lambda items: items, lambda items: {"a": [items]}, Box])
+@pytest.mark.parametrize("item", [1, "x" * 10_000], ids=["many values", "long text"])
+def test_an_endless_generator_ends_at_the_size_limit_and_is_closed(monkeypatch, wrap, item):
+    monkeypatch.setattr(results, "MAX_RESULT_VALUES", 10_000)
+    closed = []
+
+    def endless():
+        try:
+            yield from itertools.repeat(item)
+        finally:
+            closed.append(True)
+
+    transcript = run(with_tools(tool(name="t")(lambda: wrap(endless()))), [call("t"), "Done."])
+    assert ("its result cannot be used" in transcript.errors[0], closed) == (True, [True])
+
+
+def test_a_slow_generator_is_not_read_past_the_timeout():
+    stopped = threading.Event()
+
+    def slow():
+        try:
+            while not stopped.wait(0.01):
+                yield 1
+        finally:
+            stopped.set()
+
+    transcript = run(
+        with_tools(tool(name="t", timeout=0.2, read_only=True)(lambda: {"rows": slow()})), [call("t"), "Done."]
+    )
+    assert len(transcript.errors) == 1
+    assert stopped.wait(30)
+
+
+def test_a_value_that_contains_itself_is_an_error():
+    circle = {}
+    circle["a"] = circle["b"] = circle
+    assert "contains itself" in run(with_tools(tool(name="t")(lambda: circle)), [call("t"), "Done."]).errors[0]
