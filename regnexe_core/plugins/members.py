@@ -40,6 +40,8 @@ class FoundTool:
     @property
     def name(self) -> str:
         """The last part of the tool's id."""
+        if isinstance(self.origin, Tool):
+            return str(self.origin.name)
         return str(self.options.get("name") or self.label.rpartition(".")[2])
 
     def read(self) -> tuple[str, Parameters]:

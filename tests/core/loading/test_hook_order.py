@@ -64,5 +64,5 @@ def test_a_wrapper_sees_and_changes_the_results(wrapper):
 
 
 def test_a_failure_inside_a_wrapper_is_reported():
-    with pytest.raises(PluginError, match="regnexe_rankers of .*OSError: No disk"):
+    with pytest.raises(PluginError, match=r"regnexe_rankers of .*OSError: No disk"):
         winner(Reversing(), Failing())
