@@ -1,6 +1,7 @@
 """The builder. Its methods only take notes, so their order does not matter, and `build` does the work."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -34,6 +35,14 @@ class RegnexeAgentBuilder:
 
     def __init__(self) -> None:
         self._options = BuildOptions()
+
+    def __copy__(self) -> Self:
+        """Return a builder that can be changed apart from this one. Models, stores and plugins stay shared."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        collections = {name: each.copy() for name, each in vars(self._options).items() if type(each) in (list, dict)}
+        other._options = replace(self._options, **collections)
+        return other
 
     # The model and its instructions
 

@@ -22,6 +22,10 @@ STATUSES = ("completed", "interrupted", "limit", "error", "cancelled")
 NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?$", re.ASCII)
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _MERGE = "tag:yaml.org,2002:merge"
+_ADVICE = {
+    "alias|mapping values": " Put a text in quotes if it starts with * or holds a colon and a space.",
+    r"character '\\t'": " Indent with spaces, not tabs.",
+}
 
 
 def load_cases(path: str | os.PathLike[str]) -> list[Case]:
@@ -49,9 +53,8 @@ def load_cases(path: str | os.PathLike[str]) -> list[Case]:
 def _syntax_error(file: Path, error: yaml.MarkedYAMLError) -> str:
     mark, start = error.problem_mark or error.context_mark, error.context_mark
     began = f" ({error.context} from line {start.line + 1})" if start and mark and start.line != mark.line else ""
-    advice = " Put a text in quotes if it starts with * or holds a colon and a space."
-    needs_quotes = re.search("alias|mapping values", f"{error.context} {error.problem}")
-    return f"{file}:{mark.line + 1 if mark else 1}: {error.problem}{began}.{advice if needs_quotes else ''}"
+    advice = "".join(text for sign, text in _ADVICE.items() if re.search(sign, f"{error.context} {error.problem}"))
+    return f"{file}:{mark.line + 1 if mark else 1}: {error.problem}{began}.{advice}"
 
 
 class _Reader:
@@ -97,7 +100,8 @@ class _Reader:
         own = [key for key, _ in node.value if key.tag != _MERGE]
         seen: set[str] = set()
         for key in own:
-            if (name := self._text(key)) in seen:  # YAML keeps the last, which would silently drop an expectation.
+            name = self._text(key) if keys is None else self._text(key).lower()
+            if name in seen:  # YAML keeps the last, which would silently drop an expectation.
                 raise self._mistake(key, f"{what} has {name!r} twice. If a new case starts here, it needs a dash.")
             seen.add(name)
         merged = MappingNode(node.tag, list(node.value))

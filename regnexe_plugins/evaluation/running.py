@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -42,7 +43,7 @@ def assert_case(case: Case, builder: RegnexeAgentBuilder) -> AgentResult:
 async def aassert_case(case: Case, builder: RegnexeAgentBuilder) -> AgentResult:
     """Do what `assert_case` does, on the caller's event loop."""
     __tracebackhide__ = True
-    [trial] = await run_cases([case], builder.with_store("memory"))
+    [trial] = await run_cases([case], copy(builder).with_store("memory"))
     if trial.failures:
         raise AssertionError(explanation(trial))
     return trial.result

@@ -1,6 +1,7 @@
 """Finds a model's weights on the disk or on the hub, and converts them for llama.cpp once."""
 
 import hashlib
+import math
 import os
 import re
 import sys
@@ -106,7 +107,8 @@ def _download(source: str, repository: str, variant: str | None) -> Path:
         advice = f"Its GGUF files are: {others}." if others else "It has no GGUF file and no safetensors weights."
         raise ModelSetupError(f"local:{source} names no weights. {advice}")
     size = sum(get_hf_file_metadata(hf_hub_url(repository, name)).size or 0 for name in files)
-    print(f"Downloading {repository} ({size / 1e9:.2g} GB) into the Hugging Face cache.", file=sys.stderr)
+    amount = f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{math.ceil(size / 1e6)} MB"
+    print(f"Downloading {repository} ({amount}) into the Hugging Face cache.", file=sys.stderr)
     return Path(snapshot_download(repository, allow_patterns=[escape(name) for name in files]))
 
 

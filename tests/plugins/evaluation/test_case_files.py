@@ -18,7 +18,6 @@ CLEAN = "- goal: Grüße\n  calls: [a.b]\n  answer_contains: [ok]\n"
         CLEAN.replace("goal", "Goal").replace("calls", "CALLS"),
         CLEAN.replace("[", "").replace("]", ""),
         json.dumps([{"goal": "Grüße", "calls": ["a.b"], "answer_contains": ["ok"]}], indent=2),
-        json.dumps([{"goal": "Grüße", "calls": ["a.b"], "answer_contains": ["ok"]}], indent="\t"),
     ],
 )
 def test_a_file_means_the_same_however_it_was_saved(written, saved):
@@ -47,6 +46,7 @@ def test_cases_can_share_keys_through_an_anchor(written):
         ("- goal: A\n- calls: [a.b]", ":2: a case needs the key 'goal'."),
         ("- goal: A\n  goal: B", ":2: a case has 'goal' twice."),
         ("- goal: A\n  never: [a.b]\n  Never: [a.c]", ":3: a case has 'never' twice."),
+        ("- goal: A\n\tname: B", "Indent with spaces, not tabs."),
         ("goal: A", ":1: this file must be a list of cases."),
         ("- goal: A\n  never: [*]", "Put a text in quotes"),
         ("- goal: Note: this", "Put a text in quotes"),

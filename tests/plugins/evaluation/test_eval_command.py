@@ -59,7 +59,7 @@ def test_a_mistake_is_reported_before_any_model_is_asked(written):
 def test_a_recorded_session_becomes_cases_that_pass_without_repeating_an_effect(written, tmp_path):
     estimate = [
         scripted_call("weather.expense_estimator", task="x"),
-        scripted_call("estimate_trip_cost", days=2, city="1e3"),
+        scripted_call("weather.expense_estimator.estimate_trip_cost", days=2, city="1e3"),
     ]
     scripts = [[*estimate, "200", "It is 200."], [scripted_call("weather.book", city="Oslo"), "Booked."]]
     store = f"sqlite:///{tmp_path}/sessions.db"

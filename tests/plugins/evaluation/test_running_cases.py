@@ -9,7 +9,11 @@ from tests.support.weather import WeatherPlugin
 
 OSLO, ROME = (call("weather.get_weather", city=city) for city in ("Oslo", "Rome"))
 BOOK = call("weather.book", city="Oslo")
-ESTIMATE = [call("weather.expense_estimator", task="Lima"), call("estimate_trip_cost", days=2, city="Lima"), "200"]
+ESTIMATE = [
+    call("weather.expense_estimator", task="Lima"),
+    call("weather.expense_estimator.estimate_trip_cost", days=2, city="Lima"),
+    "200",
+]
 ROME_THEN_OSLO = "calls: [{id: '*', arguments: {city: Rome}}, {id: '*', arguments: {city: Oslo}}]"
 
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from regnexe_plugins.local.hooks import regnexe_vendors
@@ -5,7 +7,7 @@ from regnexe_plugins.local.hooks import regnexe_vendors
 
 @pytest.fixture(scope="session")
 def local():
-    pytest.importorskip("mistralrs", reason="needs the local extra")
+    pytest.importorskip("xllamacpp", reason="needs the local extra")
     return regnexe_vendors()["local"]
 
 
@@ -17,3 +19,19 @@ def repository():
 @pytest.fixture(scope="session")
 def small(local, repository):
     return local(repository, max_tokens=12, temperature=0)
+
+
+@pytest.fixture(scope="session")
+def snapshot(local, repository):
+    """The folder of the small model's published files."""
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(repository, allow_patterns=["config.json", "tokenizer*.json", "model.safetensors"]))
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty folder in place of the one where converted models are kept."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(tmp_path / "assets"), raising=False)
+    return tmp_path / "assets"

@@ -1,8 +1,8 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
+import httpx
 import pytest
 
 from regnexe_core import ModelError, ModelSetupError
@@ -35,11 +35,17 @@ async def test_an_answer_follows_the_output_schema(small):
     assert json.loads(reply.text) in schema["enum"]
 
 
-async def test_a_model_whose_template_has_tools_calls_them_itself(local, small, repository, tmp_path):
-    from huggingface_hub import try_to_load_from_cache
+async def test_the_port_of_llama_cpp_needs_a_key_and_has_no_page(small):
+    await small.complete(ModelRequest([Message.of("user", "Hi")]))
+    async with httpx.AsyncClient(base_url=small._runtime._url, trust_env=False) as client:
+        assert client.base_url.host == "127.0.0.1"
+        assert (await client.post("/v1/completions", json={"prompt": "Hi"})).status_code == 401
+        assert (await client.get("/")).is_client_error
 
-    await small.complete(ModelRequest([Message.of("user", "Hi")]))  # Fills the cache.
-    for file in Path(try_to_load_from_cache(repository, "config.json")).parent.iterdir():
+
+@pytest.mark.usefixtures("cache")
+async def test_a_model_whose_template_has_tools_calls_them_itself(local, snapshot, tmp_path):
+    for file in snapshot.iterdir():
         (tmp_path / file.name).symlink_to(file)
     (tmp_path / "chat_template.jinja").write_text(DUMP + TEMPLATE.read_text())
     model = local(str(tmp_path), max_tokens=60, temperature=0)

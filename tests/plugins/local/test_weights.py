@@ -1,0 +1,150 @@
+"""Downloading and converting, on a model of random weights that is small enough to do this for each test."""
+
+import hashlib
+import json
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+import gguf
+import numpy as np
+import pytest
+
+from regnexe_core import ModelSetupError
+from regnexe_core.extend import Message, ModelRequest
+from regnexe_plugins.local import convert, starter
+from regnexe_plugins.local.quantise import quantise
+from regnexe_plugins.local.weights import locate
+from tests.support.command_line import execute, succeeded
+
+HELLO = ModelRequest([Message.of("user", "Hi")])
+WIDTH = 32
+
+
+@pytest.fixture
+def tiny(snapshot, tmp_path):
+    """A folder with a Llama model of one layer."""
+    (folder := tmp_path / "tiny").mkdir()
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (folder / name).symlink_to(snapshot / name)
+    config = json.loads((snapshot / "config.json").read_bytes())
+    config |= {"hidden_size": WIDTH, "intermediate_size": WIDTH, "num_hidden_layers": 1}
+    config |= {"num_attention_heads": 1, "num_key_value_heads": 1, "max_position_embeddings": 256}
+    (folder / "config.json").write_text(json.dumps(config))
+    matrices = [*(f"self_attn.{each}" for each in "qkvo"), "mlp.gate", "mlp.up", "mlp.down"]
+    shapes = {f"layers.0.{name}_proj": (WIDTH, WIDTH) for name in matrices}
+    shapes |= dict.fromkeys(["norm", "layers.0.input_layernorm", "layers.0.post_attention_layernorm"], (WIDTH,))
+    header, data = {}, b""
+    for name, shape in {**shapes, "embed_tokens": (config["vocab_size"], WIDTH)}.items():
+        values = np.random.default_rng(0).normal(0, 0.1, shape).astype("<f4").tobytes()
+        offsets = [len(data), len(data) + len(values)]
+        header[f"model.{name}.weight"] = {"dtype": "F32", "shape": shape, "data_offsets": offsets}
+        data += values
+    written = json.dumps(header).encode()
+    (folder / "model.safetensors").write_bytes(len(written).to_bytes(8, "little") + written + data)
+    return folder
+
+
+async def test_a_model_is_converted_once_and_its_gguf_file_is_a_source_too(local, tiny, cache, capsys):
+    from_folder = await local(str(tiny), max_tokens=3).complete(HELLO)
+    assert "Converting" in capsys.readouterr().err
+    [file] = cache.rglob("*.gguf")
+    assert (locate(str(tiny)), capsys.readouterr().err) == (file, "")
+    assert (await local(str(file), max_tokens=3).complete(HELLO)).text == from_folder.text
+
+
+def test_a_conversion_that_is_interrupted_leaves_nothing_that_a_later_run_trusts(tiny, cache, monkeypatch):
+    def interrupt(*arguments):
+        assert list(cache.rglob("*.gguf")) == []  # This is what a kill at this moment would leave.
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(convert, "quantise", interrupt)
+        locate(str(tiny))
+    assert [file.name for file in cache.rglob("*.*") if file.suffix != ".lock"] == []
+
+
+async def test_a_model_that_we_cannot_convert_runs_as_it_is(local, tiny, cache):
+    config = json.loads((tiny / "config.json").read_bytes())
+    config |= {"architectures": ["MistralForCausalLM"], "model_type": "mistral", "sliding_window": 128}
+    (tiny / "config.json").write_text(json.dumps(config))
+    assert (await local(str(tiny), max_tokens=3).complete(HELLO)).usage.output_tokens == 3
+    assert list(cache.rglob("*.gguf")) == []
+
+
+def test_four_bit_weights_read_back_close_to_what_they_were():
+    weights = np.random.default_rng(0).normal(0, 0.02, (4, 512)).astype(np.float32)
+    weights[1], weights[2] = 0, abs(weights[2])
+    kind = gguf.GGMLQuantizationType.Q4_K
+    errors = gguf.dequantize(quantise(weights, kind), kind) - weights
+    assert errors.std(axis=1).max() < 0.1 * 0.02
+    assert not errors[1].any()
+
+
+async def test_a_file_that_is_no_model_is_named(local, tmp_path):
+    for content, reason in [(b"<html>", "not a GGUF file"), (b"GGUF\3\0", "cut off")]:
+        (tmp_path / "model.gguf").write_bytes(content)
+        with pytest.raises(ModelSetupError, match=f"model.gguf.*{reason}"):
+            await local(str(tmp_path / "model.gguf")).complete(HELLO)
+
+
+class Hub(BaseHTTPRequestHandler):
+    """Has the repository acme/gguf, and refuses every other."""
+
+    FILES = ("m-Q4_K_M.gguf", "m-Q8_0.gguf", "mmproj-Q8_0.gguf")
+    COMMIT = "0" * 40
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def do_HEAD(self):
+        path = urlsplit(self.path).path
+        body = path.rpartition("/")[2].encode()
+        if "/tree/" in path:
+            entries = [{"type": "file", "path": name, "size": len(name), "oid": "0"} for name in self.FILES]
+            body = json.dumps(entries).encode()
+        elif path.startswith("/api/"):
+            siblings = [{"rfilename": name} for name in self.FILES]
+            body = json.dumps({"id": "acme/gguf", "sha": self.COMMIT, "siblings": siblings}).encode()
+        self.send_response(200 if "acme/gguf" in path else 403)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", hashlib.sha1(body).hexdigest())
+        self.send_header("X-Repo-Commit", self.COMMIT)
+        self.end_headers()
+        return body
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """The variables that give another process this hub, and an empty cache."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        yield {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "no_proxy": "127.0.0.1"}
+        server.shutdown()
+
+
+def test_one_gguf_file_of_a_repository_is_downloaded_after_its_size_is_told(hub, tmp_path):
+    code = "from regnexe_plugins.local.weights import locate\n"
+    code += "for variant in ('', ':q8_0', '', ':Q2_K'): print(locate('acme/gguf' + variant).read_text())"
+    process = execute(sys.executable, "-c", code, env=hub)
+    assert process.stdout.split() == ["m-Q4_K_M.gguf", "m-Q8_0.gguf", "m-Q4_K_M.gguf"]
+    assert process.stderr.count("Downloading acme/gguf (1 MB)") == 2
+    assert "local:acme/gguf:Q2_K names no weights. Its GGUF files are: m-Q4_K_M.gguf" in process.stderr
+
+
+def test_make_run_takes_the_small_model_if_the_download_is_refused(hub, repository):
+    process = execute(sys.executable, "-m", "regnexe_plugins.local.starter", env=hub)
+    assert succeeded(process) == f"local:{repository}\n"
+    assert "Using the small guided model" in process.stderr
+
+
+def test_make_run_takes_the_small_model_if_memory_is_short(repository, monkeypatch, capsys):
+    assert starter.available_memory() > 10**8
+    monkeypatch.setattr(starter, "available_memory", lambda: 2 * 10**9)
+    assert starter.starter_model() == f"local:{repository}"
+    assert "GB of memory, and 2.0 GB are available" in capsys.readouterr().err
