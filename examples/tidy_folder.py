@@ -1,6 +1,6 @@
 """Sort a messy folder into `src` and `config` with the built-in plugins. You are asked about each change.
 
-REGNEXE_MODEL=deepseek:deepseek-v4-flash python examples/tidy_folder.py [FOLDER]
+REGNEXE_MODEL=deepseek:deepseek-flash python examples/tidy_folder.py [FOLDER]
 """
 
 import argparse

@@ -88,7 +88,7 @@ class Specifications:
 
     @_hookspec
     def regnexe_middleware(self) -> Mapping[str, Middleware] | None:
-        """Return middleware by name. It runs inside the application's own."""
+        """Return middleware by name. It runs inside the application's own, unless it is `outermost`."""
 
     @_hookspec
     def regnexe_commands(self) -> Mapping[str, Callable[..., None]] | None:

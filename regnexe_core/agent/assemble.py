@@ -328,7 +328,8 @@ def _known_fields(kind: str, value_type: type, given: dict[str, Any]) -> dict[st
 
 def _middleware(own: Sequence[Middleware], hooks: Hooks, installed: bool) -> MiddlewareLayers:
     """Installed packages bring middleware only to an application that takes all installed plugins."""
-    return MiddlewareLayers([*own, *map(checked, hooks.gather("regnexe_middleware", installed=installed).values())])
+    every = [*own, *map(checked, hooks.gather("regnexe_middleware", installed=installed).values())]
+    return MiddlewareLayers(sorted(every, key=lambda each: not each.outermost))
 
 
 def _system_prompt(options: BuildOptions, settings: Settings) -> str:

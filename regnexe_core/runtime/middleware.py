@@ -56,6 +56,9 @@ class ToolStep:
 class Middleware:
     """Subclass this and override any method. To change a step, pass `dataclasses.replace(step, ...)` to `proceed`."""
 
+    outermost: bool = False
+    """If true, it runs outside all other middleware, and so sees only the replies and results that they pass on."""
+
     async def on_goal(self, step: GoalStep, proceed: Callable[[GoalStep], Awaitable[GoalStep]]) -> GoalStep:
         """Run before what a user says is recorded. To refuse it, raise an error, which the caller then gets."""
         return await proceed(step)

@@ -5,11 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from regnexe_core import Event
 from regnexe_core.extend import Message, ModelStep, Reasoning, Reply, Text, ToolCall, ToolResult, Usage
 
 Attributes = dict[str, Any]
 _PROVIDERS = {"openai": "openai", "responses": "openai", "anthropic": "anthropic"}
 _FINISH_REASONS = {"end": "stop", "tool_calls": "tool_call", "length": "length", "refusal": "content_filter"}
+# For each type of event: the start of its attributes' names, the data that is always recorded, and its content.
+_EVENT_DATA = {
+    "plan_made": ("regnexe.plan", ("round", "capabilities"), ("plan",)),
+    "reflected": ("regnexe.reflection", ("round", "verdict"), ("reason",)),
+    "steered": ("regnexe.steering", (), ("text",)),
+    "approval_decided": ("regnexe.approval", ("verdict", "by"), ("note",)),
+}
 
 
 def operation(name: str, session_id: str) -> Attributes:
@@ -44,7 +52,13 @@ def usage(used: Usage) -> Attributes:
         "gen_ai.usage.input_tokens": used.input_tokens,
         "gen_ai.usage.output_tokens": used.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": used.cached_tokens,
-    }
+    } | ({} if used.cost is None else {"regnexe.usage.cost": used.cost})
+
+
+def event_data(event: Event, *, content: bool) -> Attributes:
+    prefix, facts, texts = _EVENT_DATA.get(event.type, ("", (), ()))
+    values = {f"{prefix}.{key}": event.data.get(key) for key in (*facts, *(texts if content else ()))}
+    return {name: encodable(value) if isinstance(value, str) else value for name, value in values.items() if value}
 
 
 def input_messages(messages: Sequence[Message]) -> Attributes:

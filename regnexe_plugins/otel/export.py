@@ -10,19 +10,16 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from regnexe_core import PluginError
 
-_SUPPORTED = {
-    "OTEL_TRACES_EXPORTER": "otlp",
-    "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf",
-    "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
-}
-
 
 def ensure_provider() -> None:
     """The SDK reads the OTEL_* variables itself, and sends what is left when the process exits."""
     is_set = not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
     if is_set or _setting("OTEL_TRACES_EXPORTER") == "none":
         return
-    for variable, supported in _SUPPORTED.items():
+    # The variable for traces wins over the general one, which may be meant for metrics or logs.
+    for_traces = "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"
+    protocol = for_traces if _setting(for_traces) else "OTEL_EXPORTER_OTLP_PROTOCOL"
+    for variable, supported in (("OTEL_TRACES_EXPORTER", "otlp"), (protocol, "http/protobuf")):
         if _setting(variable) not in ("", supported):
             raise PluginError(
                 f"{variable} is {os.environ[variable]!r}, but REGNEXE_OTEL sets up only {supported!r}. "

@@ -16,6 +16,7 @@ from regnexe_plugins.otel.tree import STATUS, Tree, fail
 
 # The SDK would record an exception's text, which may hold content.
 _QUIET: dict[str, Any] = {"record_exception": False, "set_status_on_exception": False}
+_MAX_SESSIONS_WITH_DECISIONS = 1_000
 
 
 class Tracing(Middleware):
@@ -24,9 +25,13 @@ class Tracing(Middleware):
     Without a `tracer_provider` it uses the global one, which records nothing until the program sets it.
     """
 
+    outermost = True  # What other middleware masks must not reach a trace, in whichever order they were added.
+
     def __init__(self, tracer_provider: TracerProvider | None = None, *, content: bool = False) -> None:
         self._tracer = trace.get_tracer("regnexe", tracer_provider=tracer_provider)
         self._content = content
+        self._decisions: dict[SessionKey, list[Event]] = {}
+        """A decision is recorded before its run resumes, so it waits here for that run's spans."""
 
     def on_event(self, event: Event) -> None:
         if event.type in ("text_delta", "reasoning_delta", "tool_progress"):
@@ -36,12 +41,22 @@ class Tracing(Middleware):
         if event.type in ("run_started", "run_resumed") and not event.path:
             if found and found.driver is asyncio.current_task():  # This task's last run raised.
                 found.end("stopped")
+            if event.type == "run_started":
+                self._decisions.pop(session, None)  # They were about an earlier goal.
             found = lifetime.Lifetime(self, session, Tree(self._tracer, event.session_id, content=self._content))
         if found is None:
+            if event.type == "approval_decided":
+                self._keep_decision(session, event)
             return
-        found.tree.take(event)
+        for each in (*self._decisions.pop(session, ()), event):
+            found.tree.take(each)
         if event.type == "run_finished" and not event.path:
             found.end(event.data["result"].status)
+
+    def _keep_decision(self, session: SessionKey, event: Event) -> None:
+        self._decisions.setdefault(session, []).append(event)
+        for oldest in list(self._decisions)[:-_MAX_SESSIONS_WITH_DECISIONS]:  # Another process resumed these.
+            self._decisions.pop(oldest, None)
 
     async def on_model(self, step: ModelStep, proceed: Callable[[ModelStep], Awaitable[Reply]]) -> Reply:
         tree = self._tree_of(step)
@@ -56,8 +71,6 @@ class Tracing(Middleware):
                 span.set_attributes(conventions.response(reply))
                 if self._content:
                     span.set_attributes(conventions.output_messages(reply))
-                if tree:
-                    tree.count(step.run_id, reply.usage)
             return reply
 
     async def on_tool(self, step: ToolStep, proceed: Callable[[ToolStep], Awaitable[Any]]) -> Any:

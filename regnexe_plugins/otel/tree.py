@@ -1,7 +1,7 @@
 """The open spans of one goal, from its start or resumption to its next stop."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from opentelemetry import trace
 from opentelemetry.trace import Span, StatusCode, Tracer
@@ -24,7 +24,12 @@ def fail(span: Span, error_type: str, text: str | None) -> None:
 class _Run:
     span: Span
     parent: "_Run | None"
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage | None = None
+
+    def end(self, status: str, at: int | None = None) -> None:
+        """The usage is set last, because one request without a price makes the whole cost unknown."""
+        self.span.set_attributes({STATUS: status} | (conventions.usage(self.usage) if self.usage else {}))
+        self.span.end(at)
 
 
 @dataclass
@@ -62,20 +67,24 @@ class Tree:
         if call_id not in self._calls:
             attributes = conventions.operation("execute_tool", self._session_id)
             attributes |= conventions.tool(capability_id, call_id)
-            context = trace.set_span_in_context(self.run(run_id, path))
+            # The id of a tool's `ctx.call` is that of the tool's own call, a plus and a number.
+            caller = self._calls.get(call_id.rpartition("+")[0])
+            context = trace.set_span_in_context(caller.span if caller else self.run(run_id, path))
             name = f"execute_tool {attributes['gen_ai.tool.name']}"
             self._calls[call_id] = OpenCall(self._tracer.start_span(name, context, attributes=attributes))
         return self._calls[call_id]
 
-    def count(self, run_id: str, usage: Usage) -> None:
+    def _count(self, event: Event, usage: Usage) -> None:
         """A result's own usage would count again what was spent before a resumption."""
-        run = self._runs.get(run_id)
+        run: _Run | None = self._run(event.run_id, event.path)
         while run:
-            run.usage += usage
-            run.span.set_attributes(conventions.usage(run.usage))
+            run.usage = run.usage + usage if run.usage else usage
             run = run.parent
 
     def take(self, event: Event) -> None:
+        usage = event.data.get("usage")
+        if usage and (usage.total_tokens or event.type != "history_compacted"):  # Dropping messages asks no model.
+            self._count(event, usage)
         match event.type:
             case "run_started":
                 span = self.run(event.run_id, event.path)
@@ -83,8 +92,11 @@ class Tree:
                     span.set_attributes(conventions.input_messages([Message.of("user", event.data["task"])]))
             case "run_resumed":
                 self.run(event.run_id, event.path).set_attribute("regnexe.resumed", True)
-            case "history_compacted" | "answer_refused":
-                self.run(event.run_id, event.path).add_event(event.type)
+            case "history_compacted" | "answer_refused" | "plan_made" | "reflected" | "steered":
+                attributes = conventions.event_data(event, content=self._content)
+                self.run(event.run_id, event.path).add_event(event.type, attributes)
+            case "approval_decided":
+                self._call_of(event).span.set_attributes(conventions.event_data(event, content=self._content))
             case "tool_called":
                 span = self._call_of(event).span
                 if self._content:
@@ -104,7 +116,10 @@ class Tree:
         call.span.update_name(f"execute_tool {name}")
         call.span.set_attribute("gen_ai.tool.name", name)
         if event.type == "approval_requested":
-            call.span.set_attributes({STATUS: "interrupted", "regnexe.approval.reason": event.data["approval"].reason})
+            approval = event.data["approval"]
+            call.span.set_attributes({STATUS: "interrupted", "regnexe.approval.reason": approval.reason})
+            if self._content and approval.question:
+                call.span.set_attribute("regnexe.question", conventions.encodable(approval.question))
         elif event.data["is_error"]:
             fail(call.span, call.error_type, event.data["text"] if self._content else None)
         elif self._content:
@@ -118,16 +133,17 @@ class Tree:
         elif result.status == "completed" and self._content:
             span.set_attributes(conventions.output_messages(Reply((Text(result.final_text),))))
         if event.path:
-            span.set_attribute(STATUS, result.status)
-            self._runs.pop(event.run_id).span.end()
+            self._runs.pop(event.run_id).end(result.status)
 
     def end(self, status: str, fault: BaseException | None, at: int | None) -> None:
         """Ends all that is still open, the root last."""
-        runs = [run.span for run in reversed(self._runs.values())]
+        runs = list(reversed(self._runs.values()))
         if fault and runs:
-            fail(runs[-1], type(fault).__name__, str(fault) if self._content else None)
-        for span in [*runs[:-1], *(call.span for call in self._calls.values()), *runs[-1:]]:
-            span.set_attribute(STATUS, status)
-            span.end(at)
+            fail(runs[-1].span, type(fault).__name__, str(fault) if self._content else None)
+        for call in self._calls.values():
+            call.span.set_attribute(STATUS, status)
+            call.span.end(at)
+        for run in runs:
+            run.end(status, at)
         self._runs.clear()
         self._calls.clear()

@@ -27,9 +27,9 @@ class Site:
     def flags(self):
         return ["--engine", self.url, "--store", self.store]
 
-    def client(self):
+    def client(self, plugins=(temporal_plugin.Office,)):
         """It has no model, so whatever is answered was answered by a worker."""
-        return self._builder(temporal_plugin.Office).with_engine(self.url).build()
+        return self._builder(*plugins).with_engine(self.url).build()
 
     def local(self, script, plugins=(temporal_plugin.Office,)):
         return self._builder(*plugins).with_model(ScriptedModel(script)).build()

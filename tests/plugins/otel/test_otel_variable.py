@@ -63,6 +63,12 @@ def test_a_protocol_that_is_not_set_up_is_named(collector):
     assert not collector.received
 
 
+def test_the_protocol_for_traces_wins_over_the_general_one(collector):
+    protocols = {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc", "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf"}
+    succeeded(run(collector, REGNEXE_OTEL="1", **protocols))
+    assert collector.received
+
+
 def test_the_command_line_is_traced(collector, tmp_path):
     (tmp_path / "clock.py").write_text(
         'from regnexe_core import tool\n\n@tool("Time.")\ndef now() -> str:\n    return "noon"\n'

@@ -9,8 +9,19 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.trace import StatusCode
 
-from regnexe_core import ModelError, RegnexeAgentBuilder, RegnexeError, SessionError, ToolError, tool
-from regnexe_core.extend import Middleware, Reply, Text, Usage
+from regnexe_core import (
+    ModelError,
+    Question,
+    RegnexeAgentBuilder,
+    RegnexeError,
+    SessionError,
+    ToolContext,
+    ToolError,
+    agent_tool,
+    plugin,
+    tool,
+)
+from regnexe_core.extend import Middleware, Reply, Text, Usage, hookimpl
 from regnexe_core.testing import ScriptedModel, call
 from regnexe_plugins.otel import Tracing, lifetime
 from tests.support.agents import scripted
@@ -240,3 +251,86 @@ async def test_parallel_sessions_of_one_name_do_not_mix_and_leave_nothing_behind
     await asyncio.sleep(0)
     gc.collect()
     assert not [each for each in gc.get_objects() if type(each) is lifetime.Lifetime and each.session.session_id == "s"]
+
+
+def own_attributes(span_or_event):
+    return {name[8:]: value for name, value in span_or_event.attributes.items() if name.startswith("regnexe.")}
+
+
+@pytest.mark.parametrize("content", [False, True])
+def test_plans_and_verdicts_are_events_of_their_run_and_count_toward_its_cost(seen, content):
+    texts = ['{"plan": "secret", "capabilities": ["echo"]}', "Done.", '{"verdict": "finish", "reason": "secret"}']
+    script = [Reply((Text(text),), usage=Usage(10, 2, cost=0.25)) for text in texts]
+    script.insert(1, Reply((call("echo", text="a"),), "tool_calls", Usage(10, 2, cost=0.25)))
+    with seen.builder(script, echo, content=content).with_strategy("plan").build() as agent:
+        assert agent.invoke("Go.").usage.cost == 1
+    (root,) = seen.named("invoke_agent")
+    assert [(event.name, own_attributes(event)) for event in root.events] == [
+        ("plan_made", {"plan.round": 1, "plan.capabilities": ("echo",)} | ({"plan.plan": "secret"} if content else {})),
+        (
+            "reflected",
+            {"reflection.round": 1, "reflection.verdict": "finish"}
+            | ({"reflection.reason": "secret"} if content else {}),
+        ),
+    ]
+    assert [own_attributes(span).get("usage.cost") for span in seen.spans] == [1, 0.25, 0.25, None, 0.25, 0.25]
+
+
+def test_a_cost_that_is_partly_unknown_is_left_out(seen):
+    script = [Reply((call("echo", text="a"),), "tool_calls", Usage(10, 2, cost=0.25)), answer("Done.")]
+    with seen.builder(script, echo).build() as agent:
+        agent.invoke("Go.")
+    assert [own_attributes(span).get("usage.cost") for span in seen.spans] == [None, 0.25, None, None]
+
+
+@pytest.mark.parametrize("content", [False, True])
+def test_a_question_and_who_decided_show_on_their_calls(seen, content):
+    def ask() -> Question:
+        """Ask."""
+        return Question("Which secret?")
+
+    script = [[call("clerk", task="Pay."), call("ask")], call("clerk.pay"), "Paid.", "Done."]
+    with with_clerk(seen.builder(script, ask, content=content), pay).build() as agent:
+        waiting = {each.reason: each for each in agent.invoke("Go.", session_id="s").pending}
+        decisions = [waiting["requires_approval"].approve(by="lena", note="secret"), waiting["question"].respond("7")]
+        assert agent.resume(decisions, session_id="s").status == "completed"
+    asked, answered = map(own_attributes, seen.named("execute_tool ask"))
+    _, paid = map(own_attributes, seen.named("execute_tool clerk.pay"))
+    assert (asked["approval.reason"], answered) == ("question", {"approval.verdict": "respond"})
+    assert (paid["approval.verdict"], paid["approval.by"]) == ("approve", "lena")
+    assert (asked.get("question"), paid.get("approval.note")) == (
+        ("Which secret?", "secret") if content else (None, None)
+    )
+
+
+def test_a_tools_own_call_is_a_span_below_it(seen):
+    @plugin(id="desk")
+    class Desk:
+        @agent_tool("Outer.")
+        def outer(self, ctx: ToolContext) -> str:
+            return ctx.call("desk.inner")
+
+        @agent_tool("Inner.")
+        def inner(self) -> str:
+            return "ok"
+
+    with seen.builder([call("desk.outer"), "Done."]).with_plugin(Desk).build() as agent:
+        agent.invoke("Go.")
+    assert seen.outline()[2:4] == ["  execute_tool desk.outer", "    execute_tool desk.inner"]
+
+
+def test_what_other_middleware_masks_is_in_no_span_even_if_tracing_comes_from_a_hook(seen):
+    class Mask(Middleware):
+        async def on_model(self, step, proceed):
+            await proceed(step)
+            return answer("[masked]")
+
+    class Hooks:
+        @hookimpl
+        def regnexe_middleware(self):
+            return {"otel": Tracing(seen.provider, content=True)}
+
+    builder = RegnexeAgentBuilder().with_model(ScriptedModel(["secret"])).with_middleware(Mask()).with_hooks(Hooks())
+    with builder.build() as agent:
+        agent.invoke("Go.")
+    assert [("[masked]" in span.to_json(), "secret" in span.to_json()) for span in seen.spans] == [(True, False)] * 2
