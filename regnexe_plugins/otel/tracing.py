@@ -9,7 +9,7 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, TracerProvider
 
-from regnexe_core import Event, ToolError
+from regnexe_core import Event, ModelSetupError, ToolError
 from regnexe_core.extend import Middleware, ModelStep, Reply, SessionKey, ToolStep
 from regnexe_plugins.otel import conventions, lifetime
 from regnexe_plugins.otel.tree import STATUS, Tree, fail
@@ -59,6 +59,14 @@ class Tracing(Middleware):
             self._decisions.pop(oldest, None)
 
     async def on_model(self, step: ModelStep, proceed: Callable[[ModelStep], Awaitable[Reply]]) -> Reply:
+        try:
+            return await self._chat(step, proceed)
+        except ModelSetupError as error:  # It is raised to the run's caller, who should find every span ended.
+            if found := lifetime.find(self, step.session):
+                found.end("error", error)
+            raise
+
+    async def _chat(self, step: ModelStep, proceed: Callable[[ModelStep], Awaitable[Reply]]) -> Reply:
         tree = self._tree_of(step)
         parent = trace.set_span_in_context(tree.run(step.run_id, step.path)) if tree else None
         attributes = conventions.operation("chat", step.session.session_id) | conventions.request(step)
