@@ -31,7 +31,7 @@ from regnexe_core import (
 from regnexe_core.extend import SessionKey
 from regnexe_core.testing import ScriptedModel, call
 
-GOAL = "Settle"
+GOAL, GREETING = "Settle", "Hello"
 CALLS = {  # For each task, the calls of each reply. Then comes the answer.
     GOAL: [["clerk A", "clerk B", "manager M", "charge shop"], ["refund shop"]],
     "A": [["look_up A", "charge A"], ["refund A"]],
@@ -44,7 +44,7 @@ TOOL_STEPS = [step for step in _CALLED if not step.startswith(("clerk", "manager
 MODEL_STEPS = [f"ask {task} {number}" for task, turns in CALLS.items() for number in range(len(turns) + 1)]
 MODEL_STEPS += ["plan M 1", "judge M 1", "plan M 2"]
 EFFECTS = [step for step in TOOL_STEPS if step.startswith(("charge", "refund", "print_receipt", "confirm"))]
-FAULTS = ("repeated effects", "lost steps", "unapproved effects", "changed idempotency keys")
+FAULTS = ("repeated effects", "lost steps", "unapproved effects", "changed idempotency keys", "wrong lists")
 FREEZER = """
 import asyncio, sys
 from tests.support.crashes import SessionError, SessionKey, open_store
@@ -158,8 +158,10 @@ def shop_agent(store, ledger, pause=0, strategy="loop"):
     async def reply(request):
         if request.output_schema:
             return json.dumps(await plan_or_verdict(request))
-        task = next(message.text for message in request.messages if message.role == "user")
-        number = sum(message.role == "assistant" for message in request.messages)
+        if not (messages := [message for message in request.messages if message.text != GREETING]):
+            return GREETING
+        task = next(message.text for message in messages if message.role == "user")
+        number = sum(message.role == "assistant" for message in messages)
         steps = [step.split() for step in [*CALLS[task], []][number]]
         return [await shop.act(f"ask {task} {number}"), *(call(f"shop.{name}", task=of) for name, of in steps)]
 
@@ -197,13 +199,24 @@ async def carry_on(store, key, ledger, pause=0, strategy="loop"):
     """Take the run from wherever it is to its end, as a careful person would."""
     async with shop_agent(store, ledger, pause, strategy) as agent:
         session = agent.create_session(*key)
-        result = await (session.aresume() if await store.read(key) else session.ainvoke(GOAL))
+        result = await (session.aresume() if await _records_of_run(store, key) else session.ainvoke(GOAL))
         while result.status == "interrupted":
             await session.asteer("Be quick.")
             result = await session.aresume([decide(approval, ledger) for approval in result.pending])
     assert (result.status, result.final_text) == ("completed", "ask Settle 2"), result
     # A person who answers for a call that a crash cut short gives its text, but not its file.
     assert result.files == [RECEIPT] or "print_receipt B" in ledger.steps("doubted")
+
+
+async def greet(store, key, ledger):
+    """Give a session enough earlier turns that its next goal is written with a snapshot."""
+    async with shop_agent(store, ledger) as agent:
+        for _ in range(2):
+            await agent.create_session(*key).ainvoke(GREETING)
+
+
+async def _records_of_run(store, key):
+    return [*itertools.dropwhile(lambda record: record.get("task") != GOAL, map(json.loads, await store.read(key)))]
 
 
 def decide(approval, ledger):
@@ -221,7 +234,7 @@ def decide(approval, ledger):
 
 async def note_survivors(store, key, ledger):
     """Note the steps that the store has as finished, though no listener may have heard. Is the run under way?"""
-    records = [json.loads(text) for text in await store.read(key)]
+    records = await _records_of_run(store, key)
     for record in records:
         if record["type"] == "ModelReplied":
             ledger.note("finished", record["reply"]["parts"][0]["text"])
@@ -229,7 +242,7 @@ async def note_survivors(store, key, ledger):
             ledger.note("finished", record["text"])
         elif record["type"] in ("Planned", "Reflected"):
             ledger.note("finished", record.get("plan") or record["reason"])
-    return bool(records) and (records[-1].get("run"), records[-1].get("status")) != ("1", "completed")
+    return bool(records) and (records[-1].get("run"), records[-1].get("status")) != (records[0]["run"], "completed")
 
 
 class StoppingStore:
@@ -277,23 +290,38 @@ async def stop_at_every_write(url, folder, *, after, strategy="loop"):
         await store.aclose()
 
 
-def kill_repeatedly(url, folder, kills, seed):
+def kill_repeatedly(url, folder, kills, seed, on_run=lambda counts: None):
     """SIGKILL the process that carries a run on, and the next, until the run ends; then another run. Sums audits.
 
     Only kills that leave a run begun and unfinished count. This forks, so call it from a process without threads.
     """
     chance, counts = random.Random(seed), Counter()
     asyncio.run(carry_on(open_store("memory"), new_key(), Ledger(folder / "warm-up.ledger")))
-    span = min(_in_child(url, new_key(), Ledger(folder / f"timing-{n}.ledger"), None)[1] for n in range(3))
+    span = _in_child(url, new_key(), Ledger(folder / "timing.ledger"), None)[1] / 2
     while counts["kills"] < kills:
         key, killed = new_key(), True
         ledger = Ledger(folder / f"{key.session_id}.ledger")
+        asyncio.run(_with_store(url, greet, key, ledger))
         while killed:
             killed, _ = _in_child(url, key, ledger, chance.uniform(0, span) if counts["kills"] < kills else None)
+            # This keeps it near four kills a run, however the speed of the machine changes.
+            span *= 1.05 if killed else 1.05**-4
             if killed:
                 counts["kills"] += asyncio.run(_with_store(url, note_survivors, key, ledger))
-        counts.update(audit(ledger), runs=1)
+        counts.update(audit(ledger) + asyncio.run(_with_store(url, audit_store, key)), runs=1)
+        on_run(counts)
     return counts
+
+
+async def audit_store(store, key):
+    """Count whether a completed session has a snapshot, and whether its index differs from its journal."""
+    [listed] = [each for each in await store.sessions(*key[:2], limit=1) if each.key == key]
+    decided = [record["approval"] for record in await _records_of_run(store, key) if record["type"] == "Decided"]
+    async with RegnexeAgentBuilder().with_store(store).build() as agent:
+        audited = [each.approval_id for each in await agent.aaudit() if each.session_id == key.session_id]
+    agrees = (listed.status, listed.waiting, sorted(audited)) == ("completed", 0, sorted(decided))
+    has_snapshot = (await store.read_from_snapshot(key))[0] is not None
+    return Counter({"runs with a snapshot": has_snapshot, "wrong lists": not agrees})
 
 
 async def _with_store(url, function, *arguments):
@@ -316,7 +344,7 @@ def _in_child(url, key, ledger, kill_after):
             os._exit(1)
     began = time.monotonic()
     os.close(alive)
-    if not select.select([ended], [], [], 60 if kill_after is None else kill_after)[0]:
+    if not select.select([ended], [], [], 300 if kill_after is None else kill_after)[0]:
         os.kill(child, signal.SIGKILL)
     os.close(ended)
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
