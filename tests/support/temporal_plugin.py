@@ -7,6 +7,7 @@ from pathlib import Path
 from regnexe_core import agent_subagent, agent_tool, plugin
 
 SECRET = "sesame-4711"
+ERRORS = {each.__name__: each for each in (ValueError, SystemExit, KeyboardInterrupt, BaseException)}
 
 
 def note(line):
@@ -41,10 +42,10 @@ class Office:
         note("sign")
         return "Signed"
 
-    @agent_tool("Exit in a child task, and leave behind a task that ignores its cancellation.")
-    async def quit(self, interrupt: bool) -> None:
+    @agent_tool("Raise in a child task, and leave behind a task that ignores its cancellation.")
+    async def fail(self, error: str) -> None:
         async def leave():
-            raise KeyboardInterrupt if interrupt else SystemExit(3)
+            raise ERRORS[error]
 
         async def linger():
             while True:
@@ -54,6 +55,7 @@ class Office:
         self.lingering = asyncio.create_task(linger())
         async with asyncio.TaskGroup() as group:
             group.create_task(leave())
+            await asyncio.sleep(60)
 
     @agent_subagent(id="clerk", description="Signs", system_prompt="Sign.", allowed_tools=["sign"])
     class Clerk: ...

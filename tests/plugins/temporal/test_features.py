@@ -1,4 +1,4 @@
-"""Users, files, questions, steering, plans and cost work across a client and a worker that share PostgreSQL."""
+"""Features that need both a client and a worker to do their part. The two share PostgreSQL."""
 
 import asyncio
 import base64
@@ -6,8 +6,19 @@ import json
 from dataclasses import dataclass
 
 import pytest
+from pydantic import BaseModel, field_validator
 
-from regnexe_core import AccessError, File, Injected, Question, RegnexeAgentBuilder, agent_tool, plugin
+from regnexe_core import (
+    AccessError,
+    File,
+    Injected,
+    Question,
+    RegnexeAgentBuilder,
+    ToolContext,
+    agent_subagent,
+    agent_tool,
+    plugin,
+)
 from regnexe_core.extend import Reply, Text, Usage
 from regnexe_core.testing import ScriptedModel, call
 from tests.support.temporal_plugin import SECRET
@@ -18,6 +29,16 @@ pytestmark = [pytest.mark.distributed, pytest.mark.timeout(120)]
 @dataclass
 class Bank:
     token: str
+
+
+class Report(BaseModel):
+    total: int
+
+    @field_validator("total")
+    @classmethod
+    def not_negative(cls, total):
+        assert total >= 0, "a total is never negative"
+        return total
 
 
 @plugin(id="desk", description="A desk")
@@ -37,6 +58,17 @@ class Desk:
     @agent_tool("Ask which order.")
     async def choose(self) -> Question:
         return Question(f"Which order, {SECRET}?", answer_type=int)
+
+    @agent_tool("Name the account.", read_only=True)
+    async def account(self, bank: Injected[Bank]) -> str:
+        return bank.token.removesuffix(SECRET)
+
+    @agent_tool("Call another tool.")
+    def relay(self, id: str, arguments: dict, ctx: ToolContext) -> str:
+        return ctx.call(id, arguments)
+
+    @agent_subagent(id="auditor", description="Audit.", system_prompt="Audit.", output_type=Report)
+    class Auditor: ...
 
 
 @pytest.fixture
@@ -117,17 +149,59 @@ async def test_steering_reaches_a_run_that_is_under_way(site, builder):
 
 
 async def test_the_clients_strategy_and_cost_limit_hold_on_the_worker(site, builder):
-    def reply(value):
-        return Reply((Text(value if isinstance(value, str) else json.dumps(value)),), usage=Usage(1_000_000, 0))
-
     plan, again = {"plan": "Look.", "capabilities": ["desk.salaries"]}, {"verdict": "continue", "reason": "Not yet."}
-    model = ScriptedModel([reply(plan), call("desk.salaries"), reply("They are high."), reply(again)])
+    parts = Text(json.dumps(plan)), call("desk.salaries"), Text("They are high."), Text(json.dumps(again))
+    model = ScriptedModel([Reply((part,), usage=Usage(1_000_000, 0)) for part in parts])
     model.price = (0.25, 1)
-    client = client_of(builder, site).with_strategy("plan").with_limits(max_cost=0.7)
+    client = client_of(builder, site).with_strategy("plan").with_limits(max_cost=0.9)
     async with site.working(worker_of(builder, model).build()), client.build() as agent:
         events = [event async for event in agent.astream("How are the salaries?")]
         [total] = await agent.ausage()
     result = events[-1].data["result"]
     kinds = [each.type for each in events if each.type in ("plan_made", "tool_result", "reflected")]
     assert kinds == ["plan_made", "tool_result", "reflected"]
-    assert (result.status, result.usage.cost, total.usage.cost) == ("limit", 0.75, 0.75)
+    assert (result.status, result.usage.cost, total.usage.cost) == ("limit", 1, 1)
+
+
+async def test_a_typed_sub_agent_is_asked_again_until_its_answer_passes_its_own_checks(site, builder):
+    model = ScriptedModel([call("desk.auditor", task="Add."), "It is five.", '{"total": -5}', '{"total": 5}', "Five."])
+    async with site.working(worker_of(builder, model).build()), client_of(builder, site).build() as agent:
+        assert (await agent.ainvoke("Audit.")).final_text == "Five."
+    assert "never negative" in model.requests[3].messages[-1].text
+    assert json.loads(model.requests[4].messages[-1].text) == {"total": 5}
+
+
+async def test_a_tool_calls_another_as_the_sessions_user_and_under_the_clients_rules(site, builder):
+    wanted = {"desk.account": {}, "desk.salaries": {}, "desk.choose": {}, "desk.refund": {"order": 7}}
+    model = ScriptedModel([[call("desk.relay", id=id, arguments=given) for id, given in wanted.items()], "Done."])
+    client = client_of(builder, site).with_roles({}).with_access({"desk.salaries": ["hr"]})
+    client.with_interrupt_on({"desk.choose": True})
+    async with site.working(worker_of(builder, model).build()), client.build() as agent:
+        assert (await agent.ainvoke("Relay.", user_id="ann")).final_text == "Done."
+    account, *refused = model.requests[1].messages[-1].parts
+    assert (account.text, [each.is_error for each in refused]) == ("ann", [True] * 3)
+    assert ["approval" in each.text for each in refused] == [False, True, True]
+
+
+async def test_an_approval_does_not_run_on_a_worker_with_another_version_of_its_plugin(site):
+    def billing(version):
+        @plugin(id="billing", version=version)
+        class Billing:
+            @agent_tool("Refund.", requires_approval=True)
+            async def refund(self) -> str:
+                paid.append(version)
+                return "Refunded."
+
+        return [Billing]
+
+    paid = []
+    client = RegnexeAgentBuilder().with_plugin(*billing("1.0")).with_store(site.store).with_engine(site.url)
+    async with client.build() as agent:
+        session = agent.create_session()
+        async with site.worker([call("billing.refund")], plugins=billing("1.0")):
+            [first] = (await session.ainvoke("Refund.")).pending
+        async with site.worker(["Done."], plugins=billing("2.0")):
+            [second] = (await session.aresume(first.approve())).pending
+            assert (second.reason, paid) == ("tool_changed", [])
+            assert "from version 1.0 to 2.0" in second.detail
+            assert ((await session.aresume(second.approve())).final_text, paid) == ("Done.", ["2.0"])

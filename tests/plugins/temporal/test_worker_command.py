@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.command_line import regnexe
-from tests.support.model_server import ModelServer, call
+from tests.support.model_server import ModelServer, call, together
 from tests.support.postgres import sql
 from tests.support.serving import Served, until
 from tests.support.temporal import start_worker
+from tests.support.temporal_plugin import ERRORS
 from tests.support.temporal_site import OFFICE, ledger, noted
 
 pytestmark = [pytest.mark.distributed, pytest.mark.timeout(120)]
@@ -54,13 +55,13 @@ async def test_another_worker_takes_over_from_a_frozen_one_and_says_so(site, pos
     assert ledger() == ["ship"]
 
 
-async def test_a_tool_that_exits_in_a_child_task_fails_alone_and_the_worker_still_stops(site, tmp_path):
-    quits = [call("office.quit", interrupt=False), call("office.quit", interrupt=True), call("office.count", number=1)]
-    with ModelServer([quits, "Done."]) as model, start_worker(tmp_path, *site.flags, *OFFICE, env=model.env) as worker:
+async def test_a_tool_whose_child_task_raises_anything_fails_alone_and_the_worker_still_stops(site, tmp_path):
+    calls = together(*(call("office.fail", error=name) for name in ERRORS), call("office.count", number=1))
+    with ModelServer([calls, "Done."]) as model, start_worker(tmp_path, *site.flags, *OFFICE, env=model.env) as worker:
         async with site.client() as agent:
-            events = [event async for event in agent.astream("Quit")]
+            events = [event async for event in agent.astream("Fail")]
         failed = sorted((each.capability_id, each.data["is_error"]) for each in events if each.type == "tool_result")
-        assert failed == [("office.count", False), ("office.quit", True), ("office.quit", True)]
+        assert failed == [("office.count", False), *[("office.fail", True)] * len(ERRORS)]
         assert events[-1].data["result"].final_text == "Done."
         assert await asyncio.to_thread(worker.stop) == 0
 
