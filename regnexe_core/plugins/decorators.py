@@ -69,7 +69,7 @@ def _own_copy(thing: Any) -> Any:
     """Return an object that behaves as `thing` does, and can carry a mark of its own."""
     if isinstance(thing, type):
         names = {name: getattr(thing, name) for name in ("__module__", "__qualname__", "__doc__")}
-        return type(thing)(thing.__name__, (thing,), names)  # type: ignore[misc]
+        return type(thing)(thing.__name__, (thing,), names)
     if isinstance(thing, MethodType):
         return MethodType(_own_copy(thing.__func__), thing.__self__)
     if isinstance(thing, classmethod | staticmethod):

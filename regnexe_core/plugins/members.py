@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from regnexe_core.errors import PluginError
@@ -65,7 +66,10 @@ class FoundTool:
 def found_tool(thing: Any) -> FoundTool | None:
     """Return a function, with or without `@tool`, a `Tool` or a LangChain tool as a `FoundTool`; else `None`."""
     if is_langchain_tool(thing):
-        thing = from_langchain(thing)
+        mark = mark_of(thing) or mark_of(getattr(thing, "func", None)) or mark_of(getattr(thing, "coroutine", None))
+        given = {key: each for key, each in mark.options.items() if key not in ("name", "description")} if mark else {}
+        found = found_tool(from_langchain(thing))
+        return found and replace(found, options={**found.options, **given})
     if isinstance(thing, Tool):
         options = {name: getattr(thing, name) for name in TOOL_OPTIONS}
         return FoundTool(thing, repr(thing.name), thing.source, options, thing.handler)
@@ -73,8 +77,22 @@ def found_tool(thing: Any) -> FoundTool | None:
         return None
     function = without_partials(thing)[0]
     label = getattr(function, "__name__", type(function).__name__)
-    mark = mark_of(thing) or mark_of(function) or Mark("tool", {}, function_place(function))
+    mark = _nearest_mark(thing) or Mark("tool", {}, function_place(function))
     return FoundTool(thing, label, mark.place, mark.options, thing, names=mark.names)
+
+
+def _nearest_mark(thing: Any) -> Mark | None:
+    """Return the mark of a callable, or else of what it stands for, so that passing it on never drops a gate."""
+    if mark := mark_of(thing):
+        return mark
+    if isinstance(thing, partial):
+        return _nearest_mark(thing.func)
+    if (inner := inspect.unwrap(thing, stop=lambda each: each is not thing)) is not thing:
+        return _nearest_mark(inner)
+    # A method has the mark of the one that it overrides, and an object that of its `__call__`.
+    owner, name = (thing.__self__, getattr(thing, "__name__", "")) if inspect.ismethod(thing) else (thing, "__call__")
+    classes = (owner if isinstance(owner, type) else type(owner)).__mro__
+    return next(filter(None, (mark_of(vars(each).get(name)) for each in classes)), None)
 
 
 def marked_members(cls: type) -> Iterator[FoundTool | tuple[type, Mark]]:

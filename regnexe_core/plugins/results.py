@@ -3,8 +3,20 @@
 import asyncio
 import copy
 import re
-from collections import deque
-from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator, Mapping, MappingView, Sequence, Set
+import sys
+from collections import UserString, deque
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    MappingView,
+    Sequence,
+    Set,
+)
 from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass
 from enum import Enum
 from io import IOBase
@@ -22,7 +34,7 @@ MAX_RESULT_VALUES = 2_000_000
 """The most values, counted at every depth, that one result may hold. This is what ends an endless generator."""
 MAX_RESULT_DEPTH = 200
 _WITHOUT_GENERATORS = (str, int, float, bytes, type(None), type, IOBase)
-_SHORTENED_OR_AN_ADDRESS = re.compile(r"\.\.\.|…| at 0x[0-9a-fA-F]+|^<.*>$")
+_SHORTENED_OR_AN_ADDRESS = re.compile(r"\.\.\.|…|\s\.\.\s| at 0x[0-9a-fA-F]+|^<.*>$")
 
 
 @dataclass(frozen=True)
@@ -128,52 +140,63 @@ def materialized(value: Any, should_stop: Callable[[], bool]) -> Any:
 async def collected(items: AsyncIterator[Any]) -> list[Any]:
     """Return the items of an async generator. Raises `ToolError` if they are more than a result may hold."""
     read: list[Any] = []
-    size = 0
-    async for item in items:
-        read.append(item)
-        size += len(item) if isinstance(item, str | bytes) else 0
-        if len(read) > MAX_RESULT_VALUES or size > MAX_RESULT_CHARACTERS:
-            raise ToolError("The tool ran, but its result cannot be used: its generator gave too much.")
-        if len(read) % 1000 == 0:
-            await asyncio.sleep(0)  # A generator that never awaits would otherwise hold up the loop and its timeout.
+    counter = _GeneratorReader(None)
+    try:
+        async for item in items:
+            read.append(counter.read(item, 1, is_generated=True))
+            if len(read) % 100 == 0:
+                await asyncio.sleep(0)  # A generator that never awaits would otherwise hold up the loop.
+    finally:
+        if isinstance(items, AsyncGenerator):
+            await items.aclose()
     return read
 
 
 class _GeneratorReader:
-    """Reads the generators in one value. A container is copied only if it holds one."""
+    """Reads the generators in one value. A container is copied only if it holds one.
 
-    def __init__(self, should_stop: Callable[[], bool]) -> None:
+    Without `should_stop` it only counts the size of what it is given, and leaves generators unread.
+    """
+
+    def __init__(self, should_stop: Callable[[], bool] | None) -> None:
         self._should_stop = should_stop
         self._size = _Size()
         self._enclosing: set[int] = set()
 
     def read(self, value: Any, depth: int, *, is_generated: bool = False) -> Any:
         if is_generated:
-            self._size.add(len(value) if isinstance(value, str | bytes) else 0)
+            self._size.add(_least_characters(value))
         # `to_content` refuses a value that is too deep or contains itself, so here it is only passed over.
         if isinstance(value, _WITHOUT_GENERATORS) or depth > MAX_RESULT_DEPTH or id(value) in self._enclosing:
             return value
         self._enclosing.add(id(value))
         try:
             if isinstance(value, Iterator):
-                return self._exhaust(value, depth + 1)
+                return self._exhaust(value, depth + 1, self._should_stop) if self._should_stop else value
             read = ((key, part, self.read(part, depth + 1, is_generated=is_generated)) for key, part in _parts(value))
             changed = {key: new for key, old, new in read if new is not old}
             return _with_parts(value, changed) if changed else value
         finally:
             self._enclosing.discard(id(value))
 
-    def _exhaust(self, iterator: Iterator[Any], depth: int) -> list[Any]:
+    def _exhaust(self, iterator: Iterator[Any], depth: int, should_stop: Callable[[], bool]) -> list[Any]:
         items = []
         try:
             for item in iterator:
-                if self._should_stop():
+                if should_stop():
                     raise _unusable("reading it was stopped")
                 items.append(self.read(item, depth, is_generated=True))
         finally:
             if isinstance(iterator, Generator):
                 iterator.close()
         return items
+
+
+def _least_characters(value: Any) -> int:
+    """Estimate from below how long a value is as text, without its parts. A number in an array takes 8 bytes."""
+    if isinstance(value, str | bytes | bytearray):
+        return len(value)
+    return 0 if value is None or isinstance(value, int | float | list | tuple | dict) else sys.getsizeof(value) // 8
 
 
 def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
@@ -297,6 +320,8 @@ class _Converter:
                 fallback=lambda inner: _own_text(inner) if inner is value else self.convert(inner, depth),
             )
         except ValueError as error:
+            if isinstance(error, UnicodeEncodeError) and isinstance(value, BaseModel):  # A key has a lone surrogate.
+                return value.model_dump(by_alias=True)
             raise _unusable(f"a {type(value).__name__} in it cannot be written as JSON: {error}") from error
 
 
@@ -312,27 +337,33 @@ def _library_data(value: Any) -> Any:
         return _pandas_data(value)
     if isinstance(value, SimpleNamespace):
         return vars(value)
+    if isinstance(value, UserString):
+        return value.data
+    if hasattr(kind, "__attrs_attrs__"):
+        return {each.name: getattr(value, each.name) for each in kind.__attrs_attrs__ if each.repr}
     if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m") and hasattr(kind, "astype"):
         return value.astype(str).tolist()  # NumPy's `tolist` would turn precise times into bare integers.
     for method in ("to_dicts", "to_pylist", "tolist", "to_list", "_asdict", "to_dict"):
         if hasattr(kind, method) and not isinstance(value, type):
             return getattr(value, method)()
-    if hasattr(kind, "keys") and hasattr(kind, "__getitem__"):  # Such as sqlite3.Row.
-        return dict(value)
-    if isinstance(value, Sequence):
-        return list(value)
-    return value
+    # The keys of an XML element or of an email are only its attributes or its headers.
+    is_document = hasattr(kind, "itertext") or hasattr(kind, "get_payload")
+    if callable(getattr(kind, "keys", None)) and hasattr(kind, "__getitem__") and not is_document:
+        return dict(value)  # Such as sqlite3.Row.
+    return list(value) if isinstance(value, Sequence) else value
 
 
 def _pandas_data(table: Any) -> Any:
-    """Return a DataFrame as a list of rows and a Series as a list or an object. An index with labels is kept."""
+    """Return a DataFrame as a list of rows and a Series as a list or an object.
+
+    The index is kept, unless it merely numbers the rows from 0.
+    """
     index = table.index
-    is_labelled = any(index.names) or index.dtype.kind not in "iu"
+    is_numbered = not any(index.names) and index.dtype.kind in "iu" and list(index) == list(range(len(index)))
     table = table.astype(object).where(table.notna(), None)
     if table.ndim == 1:
-        is_numbered = not is_labelled and list(index) == list(range(len(index)))
         return table.tolist() if is_numbered else table.to_dict() if index.is_unique else list(table.items())
-    if is_labelled:
+    if not is_numbered and len(index):
         table = table.reset_index(allow_duplicates=True)
     return table.to_dict("records") if table.columns.is_unique else table.to_dict("split", index=False)
 

@@ -50,14 +50,21 @@ def parameter_text(schema: Any) -> Iterator[str]:
             yield from parameter_text(each)
     elif isinstance(schema, dict) and schema != TASK_PARAMETERS:
         yield str(schema.get("description", ""))
-        yield from map(str, schema.get("enum", ()))
-        for name, inner in schema.get("properties", {}).items():
+        yield from map(str, _keyword(schema, "enum", list))
+        for name, inner in _keyword(schema, "properties", dict).items():
             yield name
             yield from parameter_text(inner)
-        yield from parameter_text(list(schema.get("$defs", {}).values()))
+        yield from parameter_text(
+            [each for key in ("$defs", "definitions") for each in _keyword(schema, key, dict).values()]
+        )
         for key in ("items", "anyOf", "oneOf", "allOf"):
             if key in schema:
                 yield from parameter_text(schema[key])
+
+
+def _keyword(schema: dict[str, Any], key: str, kind: type) -> Any:
+    """Return a keyword's value, or an empty one if it is malformed. A draft checks only the keywords that it has."""
+    return schema[key] if isinstance(schema.get(key), kind) else kind()
 
 
 class _Table:

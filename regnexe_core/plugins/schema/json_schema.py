@@ -104,8 +104,17 @@ def alternatives(schema: Any, root: Mapping[str, Any]) -> list[Json]:
         if isinstance(node, dict) and not any(node is each for each in found):
             found.append(node)
             waiting += [*node.get("anyOf", ()), *node.get("oneOf", ()), *node.get("allOf", ())]
-            waiting.append(root.get("$defs", {}).get(_referenced(node)))
+            waiting.append(pointed_at(node.get("$ref"), root))
     return found
+
+
+def pointed_at(reference: Any, root: Any) -> Any:
+    """Return the part of a schema that a reference such as "#/definitions/Page" means, or `None`."""
+    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+        return None
+    for key in reference.split("/")[1:]:
+        root = root.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(root, Mapping) else None
+    return root
 
 
 def admits(kind: Literal["string", "null"], schema: Any, root: Mapping[str, Any]) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
-from regnexe_core.plugins.schema.json_schema import Json
+from regnexe_core.plugins.schema.json_schema import Json, pointed_at
 
 _TYPES = ("string", "number", "boolean", "array", "object", "null")
 _SIZE_BOUNDS = {
@@ -41,9 +41,8 @@ class _Comparison:
             if "enum" in before and fitting and all("enum" in each for each in fitting):
                 fitting = [{**fitting[0], "enum": [value for each in fitting for value in each["enum"]]}]
             attempts = [list(self._compare_cases(before, after, path)) for after in fitting]
-            found += min(
-                attempts, key=len, default=[_narrowed(path, f"it no longer accepts the type {before['type']}")]
-            )
+            fewest = min(attempts, key=len) if attempts else None
+            found += [_narrowed(path, f"it no longer accepts the type {before['type']}")] if fewest is None else fewest
         self._open.remove(pair)
         return found
 
@@ -90,7 +89,7 @@ def _cases(schema: Any, root: Json, seen: tuple[str, ...] = ()) -> list[Json]:
         return [] if schema is False else [{"type": kind} for kind in _TYPES]
     rest = dict(schema)
     if isinstance(reference := rest.pop("$ref", None), str) and reference not in seen:
-        return _cases(_merged(_pointed_at(reference, root), rest), root, (*seen, reference))
+        return _cases(_merged(pointed_at(reference, root), rest), root, (*seen, reference))
     if parts := rest.pop("allOf", None):
         cases = _cases(rest, root, seen)
         for part in parts:
@@ -116,16 +115,10 @@ def _may_both_hold(first: str, second: str) -> bool:
     return first == second or {first, second} == {"integer", "number"}
 
 
-def _pointed_at(reference: str, root: Any) -> Any:
-    for key in reference.split("/")[1:]:
-        root = root.get(key) if isinstance(root, dict) else None
-    return root
-
-
 def _merged(first: Any, second: Json) -> Json:
     """Return one schema that has the keywords of two, and the properties and requirements of both."""
     first = first if isinstance(first, dict) else {}
-    merged = second | first
+    merged: Json = second | first
     if "properties" in merged:
         merged["properties"] = second.get("properties", {}) | first.get("properties", {})
     if "required" in merged:

@@ -52,6 +52,13 @@ def without_partials(function: Any) -> tuple[Any, tuple[str, ...]]:
     return function, tuple(bound)
 
 
+def _signature(function: Any) -> inspect.Signature:
+    """Return a signature without what a partial has bound by position, even if `update_wrapper` was applied to it."""
+    inner = inspect.unwrap(function, stop=lambda each: isinstance(each, partial) or hasattr(each, "__signature__"))
+    is_disguised = isinstance(inner, partial) and hasattr(inner, "__wrapped__") and not inspect.ismethod(function)
+    return inspect.signature(partial(inner.func, *inner.args, **inner.keywords) if is_disguised else function)
+
+
 def signature_parameters(
     function: Callable[..., Any], *, is_method: bool, described: Mapping[str, str], names: Mapping[str, Any]
 ) -> Parameters:
@@ -61,7 +68,7 @@ def signature_parameters(
     """
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise PluginError("is a generator. Return one value, and report on the way with ToolContext.progress.")
-    parameters = list(inspect.signature(function).parameters.values())
+    parameters = list(_signature(function).parameters.values())
     if is_method and not (parameters and parameters[0].name.strip("_") in ("self", "cls", "this", "")):
         raise PluginError("is a method without `self`. Add it, or make this a @staticmethod.")
     fixed = without_partials(function)[1]
@@ -122,7 +129,7 @@ def return_schema(function: Callable[..., Any], names: Mapping[str, Any]) -> Jso
 def _annotated_parameters(handler: Callable[..., Any], fixed: tuple[str, ...]) -> list[Parameter]:
     """Return the parameters of a `Tool`'s handler whose types can be resolved. Its schema describes the others."""
     try:
-        parameters = inspect.signature(handler).parameters.values()
+        parameters = _signature(handler).parameters.values()
     except (ValueError, NameError):
         return []
     resolved = []

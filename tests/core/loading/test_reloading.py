@@ -10,6 +10,8 @@ from regnexe_core import RegnexeAgentBuilder
 from regnexe_core.extend import PluginWatcher
 from regnexe_core.loading.modules import load_module
 from tests.support.agents import ids
+from tests.support.model_server import ModelServer, call
+from tests.support.terminal import Terminal
 
 MAIN = """
 from regnexe_core import agent_tool, plugin
@@ -107,3 +109,17 @@ def test_the_thread_refuses_an_edit_that_would_lose_a_gate(save, tmp_path):
         (tmp_path / "draft").replace(tmp_path / "main.py")
         assert "'shop.count' matches no capability" in said.get(timeout=60)
         assert ids(agent) == {"shop.count"}
+
+
+def test_chat_picks_up_an_edit_before_the_next_message_and_outlives_a_broken_one(save, tmp_path):
+    save("main.py", main())
+    script = [turn for answer in ("First.", "Second.") for turn in (call("shop.count"), answer)]
+    arguments = "chat", "--reload", "-p", str(tmp_path / "main.py")
+    with ModelServer(script) as server, Terminal(*arguments, env=server.env) as terminal:
+        terminal.answer(">", "")
+        save("main.py", main("WORD = 'two'"))
+        terminal.say("Go.", expect="First.")
+        save("main.py", main("WORD = ("))
+        terminal.say("Again.", expect="Second.")
+        terminal.see("old version stays")
+    assert server.requests[-1].results == ["two 1", "two 2"]

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from regnexe_core import PluginError, Tool, tool
 from regnexe_core.marketplace.compatibility import breaking_changes, read_listing
 from tests.support.agents import with_tools
+from tests.support.command_line import regnexe, succeeded
 
 
 def listing(*tools):
@@ -136,3 +137,18 @@ def test_a_schema_that_refuses_a_value_of_the_old_one_is_always_reported(old, ne
     if any(jsonschema_rs.is_valid(old, value) and not jsonschema_rs.is_valid(new, value) for value in VALUES):
         assert reasons(before, after)
     assert not reasons(before, before)
+
+
+def test_the_command_compares_with_its_own_listing(tmp_path):
+    source = "from regnexe_core import tool\n@tool('Pay.', requires_approval={})\ndef pay(amount: {}): ..."
+    (tmp_path / "bank.py").write_text(source.format(True, "float"))
+    (tmp_path / "old.json").write_text(succeeded(regnexe("list", "--json", "-p", "bank.py", cwd=tmp_path)))
+    check = "check", "-p", "bank.py", "--against", "old.json"
+    assert "Problems: 0" in succeeded(regnexe(*check, cwd=tmp_path))
+    (tmp_path / "bank.py").write_text(source.format(False, "int"))
+    process = regnexe(*check, cwd=tmp_path)
+    assert (process.returncode, "'amount' was narrowed" in process.stdout, "gate was lost" in process.stdout) == (
+        1,
+        True,
+        True,
+    )

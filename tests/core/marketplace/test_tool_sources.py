@@ -108,6 +108,15 @@ def test_a_bad_tool_is_mended_or_left_out_alone():
         assert len(agent.marketplace.problems) == 4
 
 
+def test_a_keyword_that_a_tools_draft_does_not_check_cannot_break_search():
+    odd = {"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"a": {"$defs": 3}}}
+    remote = Remote()
+    remote.tools = [Tool(name="odd", description="Finds parcels.", handler=str, parameters=odd)]
+    with with_plugins(remote.plugin).build() as agent:
+        agent.connect()
+        assert [each.capability_id for each in agent.marketplace.search("parcel")] == ["remote.odd"]
+
+
 def test_a_new_list_that_leaves_a_rule_without_its_target_is_not_taken():
     remote = Remote("first")
     with with_plugins(remote.plugin).with_interrupt_on({"remote.first": True}).build() as agent:

@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolArg, StructuredTool, Tool, ToolException, tool
 from pydantic import BaseModel, Field
 
-from regnexe_core import RegnexeAgentBuilder, ToolError
+from regnexe_core import RegnexeAgentBuilder, ToolError, agent_tool
 from tests.support.agents import ids, run, with_tools
 from tests.support.model_server import call
 
@@ -119,3 +119,12 @@ def test_langchain_is_not_imported():
     program = "import sys, regnexe_core as r; r.RegnexeAgentBuilder().with_tool(r.tool(name='f')(lambda: 1))"
     check = ".build(); print([name for name in sys.modules if name.startswith('langchain')])"
     assert subprocess.check_output([sys.executable, "-c", program + check], text=True) == "[]\n"
+
+
+def test_a_gate_on_the_function_inside_a_langchain_tool_holds():
+    @tool
+    @agent_tool(requires_approval=True)
+    def wipe(table: str) -> str:
+        """Wipe a table."""
+
+    assert run(with_tools(wipe), [call("wipe", table="a")]).result.status == "interrupted"

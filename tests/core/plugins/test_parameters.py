@@ -1,6 +1,6 @@
 """What fills a tool's parameters, and what a model can and cannot set."""
 
-from functools import partial, wraps
+from functools import partial, update_wrapper, wraps
 
 import pytest
 from pydantic import BaseModel
@@ -39,6 +39,36 @@ def logged(function):
     return wraps(function)(lambda *positional, **keywords: function(*positional, **keywords))
 
 
+class Guarded:
+    @tool(name="wipe", requires_approval=True)
+    def __call__(self, table: str = "") -> str: ...
+
+    @tool(requires_approval=True)
+    def wipe(self, table: str = "") -> str: ...
+
+
+class Overriding(Guarded):
+    def wipe(self, table: str = "") -> str: ...
+
+
+GATED_PARTIAL = tool(name="wipe", requires_approval=True)(partial(fetch, token="a"))
+
+
+@pytest.mark.parametrize(
+    "thing",
+    [
+        partial(Guarded()),
+        Overriding().wipe,
+        partial(Overriding().wipe, "a"),
+        logged(Guarded().wipe),
+        partial(GATED_PARTIAL, "a"),
+    ],
+)
+def test_a_gate_stays_however_its_function_is_passed_on(thing):
+    [listed] = with_tools(thing).build().marketplace.capabilities()
+    assert (listed.name, listed.requires_approval) == ("wipe", True)
+
+
 BOUND = partial(fetch, token="secret")
 SCHEMA = {"properties": {"url": {"type": "string"}}}
 
@@ -61,6 +91,12 @@ def test_a_bound_keyword_is_hidden_and_fixed(thing):
         assert agent.call("fetch", {"url": "a", "token": "mine"}) == "a secret"
 
 
+def test_a_value_bound_by_position_is_hidden_although_the_partial_was_given_its_functions_name():
+    with with_tools(update_wrapper(partial(fetch, "fixed"), fetch)).build() as agent:
+        assert list(agent.marketplace.resolve("fetch").parameters["properties"]) == ["token"]
+        assert agent.call("fetch", {"token": "mine"}) == "fixed mine"
+
+
 class Page(BaseModel):
     size: int = 20
 
@@ -73,6 +109,16 @@ def test_null_means_the_default_only_where_null_is_not_a_value():
         assert agent.call("find", {"text": "", "page": {"size": None}, "limit": None, "owner": None}) == [20, 5, None]
         with pytest.raises(ToolError, match="text"):
             agent.call("find", {"text": None, "page": {}})
+
+
+@pytest.mark.parametrize("home", ["$defs", "definitions"])
+def test_null_means_the_default_behind_a_reference(home):
+    page = {"type": "object", "properties": {"size": {"type": "integer"}}}
+    schema = {"properties": {key: {"$ref": f"#/{home}/Page"} for key in "ab"}, home: {"Page": page}}
+    with with_tools(
+        Tool(name="t", description="T.", handler=lambda **given: given, parameters=schema)
+    ).build() as agent:
+        assert agent.call("t", {"a": None, "b": {"size": None}}) == {"b": {}}
 
 
 def test_an_injected_parameter_is_hidden_and_cannot_be_set():

@@ -1,15 +1,18 @@
 """How the value that a tool returns becomes content."""
 
+import email
 import itertools
 import json
 import sqlite3
 import threading
-from collections import namedtuple
+from collections import UserString, namedtuple
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from xml.etree import ElementTree
 
+import attrs
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,7 +31,19 @@ class Box:
 
 
 class Note(BaseModel):
-    text: str
+    text: str = ""
+    counts: dict = {}
+
+
+@attrs.define
+class Report:
+    table: object
+    key: str = attrs.field(default="secret", repr=False)
+
+
+class Shortened:
+    def __repr__(self):
+        return f"Shortened({pd.DataFrame({'n': range(70)})})"
 
 
 def as_json(value):
@@ -49,6 +64,9 @@ def row():
             {"table": pd.DataFrame({"n": [1, None]}, index=["a", "b"])},
             {"table": [{"index": "a", "n": 1}, {"index": "b", "n": None}]},
         ),
+        (pd.DataFrame({"n": [1]}, index=[2030]), [{"index": 2030, "n": 1}]),
+        (Report(pd.Series(range(70))), {"table": list(range(70))}),
+        ([UserString("ab"), email.message_from_string("To: a\n\nHello")], ["ab", "To: a\n\nHello"]),
         (pd.Series(range(70)), list(range(70))),
         (np.arange(2000), list(range(2000))),
         (Box(np.float32(0.5)), {"content": 0.5}),
@@ -63,13 +81,31 @@ def test_all_of_a_values_data_becomes_json(value, expected):
 
 
 @pytest.mark.parametrize(
-    "wrap", [lambda text: {"a": [text]}, lambda text: {text: 1}, Box, lambda text: Note.model_construct(text=text)]
+    "wrap",
+    [
+        lambda text: {"a": [text]},
+        lambda text: {text: 1},
+        Box,
+        lambda text: Note.model_construct(text=text),
+        lambda text: Note(counts={text: 1}),
+    ],
 )
 def test_a_lone_surrogate_is_repaired_wherever_it_is(wrap):
     assert "caf\ufffd!" in to_content(wrap("caf\udce9!")).text
 
 
-@pytest.mark.parametrize("value", [object(), {"lock": threading.Lock()}, [len], Box(object())])
+@pytest.mark.parametrize(
+    "value",
+    [
+        object(),
+        {"lock": threading.Lock()},
+        [len],
+        Box(object()),
+        Shortened(),
+        ElementTree.Element("a"),
+        pd.DataFrame({"n": [1]}).groupby("n"),
+    ],
+)
 def test_a_value_that_has_only_a_meaningless_repr_is_an_error(value):
     with pytest.raises(ToolError, match="has no form in JSON"):
         to_content(value)
@@ -98,6 +134,25 @@ def test_an_endless_generator_ends_at_the_size_limit_and_is_closed(monkeypatch, 
 
     transcript = run(with_tools(tool(name="t")(lambda: wrap(endless()))), [call("t"), "Done."])
     assert ("its result cannot be used" in transcript.errors[0], closed) == (True, [True])
+
+
+@pytest.mark.parametrize("make", [lambda: np.zeros(10_000), lambda: {"text": "x" * 10_000}, lambda: bytearray(10_000)])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_few_large_items_meet_the_limit_as_many_small_ones_do(monkeypatch, make, is_async):
+    monkeypatch.setattr(results, "MAX_RESULT_CHARACTERS", 100_000)
+    made = []
+
+    def items():
+        while len(made) < 100:
+            made.append(make())
+            yield made[-1]
+
+    async def awaited():
+        for item in items():
+            yield item
+
+    transcript = run(with_tools(tool(name="t")(lambda: awaited() if is_async else items())), [call("t"), "Done."])
+    assert ("longer than 100,000 characters" in transcript.errors[0], len(made) <= 11) == (True, True)
 
 
 def test_a_slow_generator_is_not_read_past_the_timeout():

@@ -132,9 +132,9 @@ def merge(collector: Collector, plugins: list[PluginDescriptor]) -> dict[str, An
         raise PluginError(
             f"duplicate id {plugin.plugin_id!r}: both ({plugin.source}) and ({others[0].source}) have it. Rename one."
         )
-    code = code_of(plugin)
+    parts = vars(code_of(plugin))
     collector.code = PluginCode(
-        **{name: copy(value) if isinstance(value, dict | list) else value for name, value in vars(code).items()}
+        **parts | {key: copy(each) for key, each in parts.items() if type(each) in (dict, list)}
     )
     for each in all_capabilities(plugin):
         collector.claim(label(each), each.capability_id, *each.aliases)
