@@ -12,7 +12,7 @@ from regnexe_core.errors import SessionError, StoreError
 from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.state import Run, SessionState
 from regnexe_core.journal.store import SessionKey, Store
-from regnexe_core.search.learning import MAX_GOALS_OF_A_SESSION, MAX_SESSIONS, LearnedExamples, Lesson
+from regnexe_core.search.learning import MAX_GOALS_OF_A_SESSION, MAX_SESSIONS, LearnedExamples, Lessons
 
 logger = logging.getLogger("regnexe")
 REFRESH_SECONDS = 10
@@ -29,7 +29,7 @@ class SearchLearning:
         self._deletions = 0
 
     def learn(self, key: SessionKey, state: SessionState) -> None:
-        """Take in the completed runs of a session."""
+        """Take in the completed runs of a session. A state that began from a snapshot holds only the latest ones."""
         self._examples.record(key.app_id, key, time.time(), _lessons(state))
 
     def forget(self, key: SessionKey) -> None:
@@ -61,7 +61,7 @@ class SearchLearning:
                 self._examples.record(app_id, info.key, info.updated_at, await self._read(info.key))
         return len(listed)
 
-    async def _read(self, key: SessionKey) -> list[Lesson]:
+    async def _read(self, key: SessionKey) -> Lessons:
         while True:
             deletions, journal = self._deletions, Journal(self._store, key)
             with suppress(SessionError):  # A damaged journal teaches what comes before the damage.
@@ -70,12 +70,14 @@ class SearchLearning:
                 return _lessons(journal.state)
 
 
-def _lessons(state: SessionState) -> list[Lesson]:
-    # A person who names a capability gives no words that search could learn from.
-    runs = (each for each in state.roots[-MAX_GOALS_OF_A_SESSION:] if each.status == "completed" and not each.direct)
-    return [(run.goal.record.task, ids) for run in runs if (ids := _called_with_success(run))]
+def _lessons(state: SessionState) -> Lessons:
+    runs = state.roots[-MAX_GOALS_OF_A_SESSION:]
+    return {int(run.goal.record.run): (run.goal.record.task, _called_with_success(run)) for run in runs}
 
 
 def _called_with_success(run: Run) -> tuple[str, ...]:
+    # A person who names a capability gives no words that search could learn from.
+    if run.status != "completed" or run.direct:
+        return ()
     ids = (call.capability_id for call in run.all_calls if call.result and not call.result.is_error)
     return tuple(dict.fromkeys(id for id in ids if not id.startswith("regnexe.")))

@@ -15,13 +15,13 @@ MAX_EXAMPLES = 5_000
 
 Examples = Mapping[str, tuple[str, ...]]
 """Requests, by the id of the capability that serves them."""
-Lesson = tuple[str, Sequence[str]]
-"""A goal, and the ids of the capabilities that its run called."""
+Lessons = Mapping[int, tuple[str, Sequence[str]]]
+"""Each goal of a session with the ids of the capabilities that its run called, by the goal's number from 1."""
 
 
 @dataclass
 class _App:
-    sessions: dict[Hashable, tuple[float, list[Lesson]]] = field(default_factory=dict)
+    sessions: dict[Hashable, tuple[float, Lessons]] = field(default_factory=dict)
     examples: Examples | None = None
 
 
@@ -32,15 +32,22 @@ class LearnedExamples:
         self._apps: OrderedDict[str, _App] = OrderedDict()
         self._lock = threading.Lock()
 
-    def record(self, app_id: str, session: Hashable, as_of: float, lessons: Sequence[Lesson]) -> None:
-        """Replace what a session has taught. `as_of` is a time by which its journal held no more than this."""
-        kept = [(" ".join(goal[:MAX_GOAL_CHARACTERS].split()), ids) for goal, ids in lessons[-MAX_GOALS_OF_A_SESSION:]]
+    def record(self, app_id: str, session: Hashable, as_of: float, lessons: Lessons) -> None:
+        """Replace what a session has taught, from the first of these goals on.
+
+        `as_of` is a time by which its journal held no more than this.
+        """
+        new = {number: (" ".join(goal[:MAX_GOAL_CHARACTERS].split()), ids) for number, (goal, ids) in lessons.items()}
+        first, last = min(new, default=0), max(new, default=0)
         with self._lock:
             app = self._apps.setdefault(app_id, _App())
             self._apps.move_to_end(app_id)
             if len(self._apps) > MAX_APPS:
                 self._apps.popitem(last=False)
-            if kept != app.sessions.get(session, (0, []))[1]:
+            known = app.sessions.get(session, (0, {}))[1]
+            merged = {number: each for number, each in known.items() if number < first} | new
+            kept = {number: each for number, each in merged.items() if number > last - MAX_GOALS_OF_A_SESSION}
+            if kept != known:
                 app.examples = None
             app.sessions[session] = as_of, kept
             if len(app.sessions) > MAX_SESSIONS:
@@ -54,9 +61,12 @@ class LearnedExamples:
                 app.examples = None
 
     def sessions(self, app_id: str) -> dict[Hashable, float]:
-        """Return the `as_of` of each recorded session of an app."""
+        """Return the `as_of` of each recorded session of an app, or 0 if some of its latest goals are missing."""
         with self._lock:
-            return {session: as_of for session, (as_of, _) in self._apps.get(app_id, _App()).sessions.items()}
+            return {
+                session: as_of if len(lessons) >= min(MAX_GOALS_OF_A_SESSION, max(lessons, default=0)) else 0
+                for session, (as_of, lessons) in self._apps.get(app_id, _App()).sessions.items()
+            }
 
     def of(self, app_id: str) -> Examples:
         """Return an app's latest examples. The same object is returned for as long as they do not change."""
@@ -72,7 +82,7 @@ def _latest_examples(app: _App) -> Examples:
     goals: dict[str, list[str]] = {}
     room = MAX_EXAMPLES
     for _, lessons in sorted(app.sessions.values(), key=lambda each: -each[0]):
-        for goal, id in ((goal, id) for goal, ids in reversed(lessons) for id in ids):
+        for goal, id in ((goal, id) for goal, ids in reversed(list(lessons.values())) for id in ids):
             known = goals.setdefault(id, [])
             if room and len(known) < MAX_EXAMPLES_OF_A_CAPABILITY and goal not in known:
                 known.append(goal)

@@ -67,6 +67,17 @@ def test_a_rule_and_a_waiting_call_follow_a_tool_to_its_new_name():
     assert "2: 7" in str(model.requests[-1].messages)
 
 
+def test_access_rules_and_borrowers_follow_a_tool_to_its_new_name():
+    model = ScriptedModel([call("helper", task="Go."), call("billing.issue_refund", order=7), "Done.", "Done."])
+    builder = MENTIONS["borrower"](MENTIONS["access"](with_plugins(billing("1")))).with_roles({"ann": ["clerk"]})
+    with builder.with_model(model).build() as agent:
+        agent.marketplace.replace(WITH_ALIAS)
+        assert [each.capability_id for each in agent.marketplace_for("bob").capabilities()] == ["helper"]
+        agent.invoke("Go.", user_id="ann")
+    assert [each.name for each in model.requests[1].tools] == ["billing__issue_refund"]
+    assert "2: 7" in str(model.requests[2].messages)
+
+
 def test_what_was_disabled_stays_so_under_its_new_name():
     with with_plugins(billing("1")).build() as agent:
         agent.marketplace.disable("billing.refund")

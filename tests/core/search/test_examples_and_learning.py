@@ -117,6 +117,17 @@ def test_another_agent_on_the_store_learns_and_forgets_the_same(tmp_path):
         assert found(second.marketplace_for("bob")) == []
 
 
+def test_a_long_session_teaches_its_latest_goals_whichever_agent_ran_them(tmp_path):
+    builder = learner(model := ScriptedModel()).with_store(f"sqlite:///{tmp_path}/sessions.db")
+    goals = [f"topic{number}" for number in range(learning.MAX_GOALS_OF_A_SESSION + 2)]
+    with builder.build() as first, builder.build() as second:
+        for goal in goals:
+            teach(second if goal == goals[-1] else first, model, goal=goal)
+        assert found(first.marketplace, goals[1]) == ["post.track"]
+        for agent in (first, second):
+            assert [goal for goal in goals if found(agent.marketplace_for("bob"), goal)] == goals[2:]
+
+
 def test_what_was_learned_follows_a_renamed_tool_and_leaves_a_disabled_one():
     @plugin(id="post")
     class Renamed:

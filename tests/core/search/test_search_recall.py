@@ -7,27 +7,21 @@ from benchmarks.search import DATA, joined, marketplace_of, read, recall
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/tool-search")
 
 
-def recall_at_five(name, method, choose=list):
-    marketplace, ids = marketplace_of(read(DATA / name / "tools.jsonl"), method)
-    return recall(marketplace, ids, choose(read(DATA / name / "queries.jsonl")))[1]
-
-
 @pytest.mark.parametrize(
-    ("name", "method", "floor"),
-    [("bfcl", "words", 86), ("toole", "words", 68), ("bfcl", "semantic", 90), ("toole", "semantic", 80)],
+    ("name", "method", "without", "with_examples"),
+    [
+        ("bfcl", "words", 86, 92),
+        ("toole", "words", 68, 80),
+        ("bfcl", "semantic", 90, 93.5),
+        ("toole", "semantic", 81, 87),
+    ],
 )
-def test_recall_reaches_its_floor(name, method, floor):
-    assert recall_at_five(name, method) >= floor
-
-
-@pytest.mark.parametrize(
-    ("name", "method", "floor"), [("toole", "words", 80), ("bfcl", "words", 92), ("toole", "semantic", 87)]
-)
-def test_examples_raise_recall_on_other_queries(name, method, floor):
-    queries = read(DATA / name / "queries.jsonl")
-    marketplace, ids = marketplace_of(read(DATA / name / "tools.jsonl"), method, queries[::2])
-    assert recall(marketplace, ids, queries[1::2])[1] >= floor
+def test_recall_reaches_its_floor_without_examples_and_with_them(name, method, without, with_examples):
+    tools, queries = read(DATA / name / "tools.jsonl"), read(DATA / name / "queries.jsonl")
+    assert recall(*marketplace_of(tools, method), queries[1::2])[1] >= without
+    assert recall(*marketplace_of(tools, method, queries[::2]), queries[1::2])[1] >= with_examples
 
 
 def test_each_part_of_a_request_finds_its_tool():
-    assert recall_at_five("toole", "words", joined) >= 58
+    marketplace, ids = marketplace_of(read(DATA / "toole/tools.jsonl"), "words")
+    assert recall(marketplace, ids, joined(read(DATA / "toole/queries.jsonl")))[1] >= 58
