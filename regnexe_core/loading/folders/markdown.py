@@ -6,7 +6,9 @@ it is read leniently, and what it names is borrowed only if it is installed.
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal
@@ -29,6 +31,7 @@ from regnexe_core.plugins.collector import Collector
 FileKind = Literal["skill", "command", "agent"]
 _TOOL_KEYS = ("tools", "allowed-tools", "allowedtools")
 _DENIAL_KEYS = ("disallowedtools", "disallowed-tools")
+_MANUAL_KEY = "disable-model-invocation"
 _OUTPUT_KEYS = ("output-type", "outputtype", "output-schema", "outputschema")
 
 
@@ -117,6 +120,7 @@ class MarkdownReader:
             raise PluginError(f"{path}:1 has neither a description nor instructions. Write them, or remove the file.")
         if document.flaw:
             self._warn(path, f"{document.flaw} It was read key by key; quote that value.")
+        self.loaded.problems += [Problem(str(path), each) for each in _safeguards_without_effect(document)]
         return document
 
     def _common(self, path: Path, kind: FileKind, document: Document) -> MarkdownCapability:
@@ -134,8 +138,9 @@ class MarkdownReader:
         fields: dict[str, Any] = {"extras": extras | {"kind": kind}}
         if kind != "agent":
             options["context"] = "fork" if document.text("context").lower() == "fork" else "inline"
-            is_manual = document.text("disable-model-invocation").lower() in ("true", "yes", "on", "1")
-            fields["model_invocable"] = not is_manual
+            # Only a clear "no" lets a model start it, so that a mistyped "true" does not.
+            manual = str(document.fields.get(_MANUAL_KEY, "false")).strip().lower()
+            fields["model_invocable"] = manual in ("false", "no", "n", "off", "0")
         if kind == "skill":
             options["folder"], fields["extras"]["alias"] = folder, folder.name
             if name != folder.name:
@@ -186,6 +191,17 @@ class MarkdownReader:
 
     def _warn(self, path: Path, message: str) -> None:
         self.loaded.warnings.append(Problem(str(path), message))
+
+
+def _safeguards_without_effect(document: Document) -> Iterator[str]:
+    """Yield a message for each key that is meant to restrict something, and would otherwise be ignored in silence."""
+    safeguards = (*_DENIAL_KEYS, _MANUAL_KEY)
+    for key in document.fields:
+        if key.replace("-", "") == "requiresapproval":
+            yield f"its key {key!r} has no effect in this file. Gate it with with_interrupt_on, or in regnexe.toml."
+        elif key not in (*safeguards, *_TOOL_KEYS):
+            for meant in get_close_matches(key, safeguards, n=1, cutoff=0.85):
+                yield f"its key {key!r} has no effect. Did you mean {meant!r}?"
 
 
 def _unknown_denials(names: list[str]) -> str:

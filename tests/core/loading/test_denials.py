@@ -73,6 +73,25 @@ def test_a_denial_that_is_not_understood_is_a_problem_and_leaves_only_known_tool
     assert "cannot be understood" in problem.reason
 
 
+@pytest.mark.parametrize(
+    ("head", "advice"),
+    [
+        ("disalowedTools: Bash", "Did you mean 'disallowedtools'"),
+        ("disableModelInvocation: true", "Did you mean 'disable-model-invocation'"),
+        ("requires_approval: true", "with_interrupt_on"),
+    ],
+)
+def test_a_safeguard_that_would_have_no_effect_is_a_problem(builder, head, advice):
+    [problem] = builder("skills/a/SKILL.md", head).build().marketplace.problems
+    assert advice in problem.reason
+
+
+@pytest.mark.parametrize(("value", "invocable"), [("False", True), ("no", True), ("ture", False), ("[true]", False)])
+def test_only_a_clear_no_lets_a_model_start_a_skill(builder, value, invocable):
+    agent = builder("skills/a/SKILL.md", f"disable-model-invocation: {value}").build()
+    assert agent.marketplace.resolve("kit.a").model_invocable is invocable
+
+
 def test_an_alias_says_what_a_denial_means(builder):
     made = builder("agents/a.md", "disallowedTools: WebFetch, WebSearch")
     made.with_aliases(tools={"WebFetch": "my_db.query", "WebSearch": []})
