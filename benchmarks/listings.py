@@ -1,6 +1,7 @@
-"""Times the lists of sessions, approvals and decisions as a store grows, and prints a Markdown table.
+"""Times the lists of sessions, approvals and decisions in stores of different sizes, and prints a Markdown table.
 
 Every second session has a decision, and there are 200 users. The lists return the same number of items at every size.
+The stores take turns, so that noise meets all alike.
 """
 
 import argparse
@@ -10,19 +11,19 @@ import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sized
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from regnexe_core import RegnexeAgent, RegnexeAgentBuilder, tool
-from regnexe_core.extend import Indexing, ModelRequest, SessionKey, ToolCall
+from regnexe_core.extend import ModelRequest, SessionKey, ToolCall
 from regnexe_core.journal.index_updates import update_for_journal
 from regnexe_core.testing import ScriptedModel, call
 from tests.support.crashes import open_store
 from tests.support.postgres import Postgres
 
-USERS, WAITING, RARE, AT_ONCE, REPEATS = 200, 20, 5, 200, 31
+USERS, WAITING, RARE, AT_ONCE, REPEATS = 200, 20, 5, 200, 101
 LISTS: dict[str, Callable[[RegnexeAgent], Awaitable[Sized]]] = {
     "The latest 50 sessions of the app": lambda agent: agent.asessions(user_id=None, limit=50),
     "The latest 5 sessions of a user": lambda agent: agent.asessions(user_id="user-1", limit=5),
@@ -55,63 +56,58 @@ async def journal_of(goal: str, approver: str | None = None) -> list[str]:
         return list(await store.read(SessionKey("default", "default", "s")))
 
 
-async def fill(store: Indexing, numbers: range) -> None:
-    rare, waiting = await journal_of("close", "rita"), await journal_of("refund")
-    for start in range(numbers.start, numbers.stop, AT_ONCE):
-        common, appends = [await journal_of("Hello"), await journal_of("refund", "lena")], []
-        for number in range(start, min(start + AT_ONCE, numbers.stop)):
+async def fill(url: str, size: int) -> None:
+    store = open_store(url)
+    rare, waiting, plain = await journal_of("close", "rita"), await journal_of("refund"), await journal_of("Hello")
+    # Without approvals, a journal gives every session the same update, so it is folded only once.
+    plain_update = update_for_journal(SessionKey("", "", ""), plain)
+    for start in range(0, size, AT_ONCE):
+        decided, appends = await journal_of("refund", "lena"), []
+        for number in range(start, min(start + AT_ONCE, size)):
             key = SessionKey("default", f"user-{number % USERS}", str(number))
-            records = rare if number < RARE else waiting if number < RARE + WAITING else common[number % 2]
-            appends.append(store.append(key, 0, records, durable=False, index=update_for_journal(key, records)))
+            records = rare if number < RARE else waiting if number < RARE + WAITING else (plain, decided)[number % 2]
+            update = plain_update if records is plain else update_for_journal(key, records)
+            appends.append(store.append(key, 0, records, durable=False, index=update))
         await asyncio.gather(*appends)
-
-
-async def median_time(agent: RegnexeAgent, listing: Callable[[RegnexeAgent], Awaitable[Sized]]) -> tuple[float, int]:
-    times = []
-    for _ in range(REPEATS):
-        began = time.perf_counter()
-        items = await listing(agent)
-        times.append(time.perf_counter() - began)
-    return statistics.median(times), len(items)
-
-
-async def measure(url: str, sizes: list[int]) -> dict[str, list[float]]:
-    store, filled = open_store(url), 0
-    results: dict[str, list[tuple[float, int]]] = {name: [] for name in LISTS}
-    for size in sizes:
-        await fill(store, range(filled, size))
-        filled = size
-        async with agent_on(url) as agent:
-            for name, listing in LISTS.items():
-                results[name].append(await median_time(agent, listing))
     await store.aclose()
-    for name, measured in results.items():
-        assert len({count for _, count in measured} - {0}) == 1, f"{name}: the lists differ in length: {measured}"
-    return {name: [seconds for seconds, _ in measured] for name, measured in results.items()}
+
+
+async def measure(urls: list[str], sizes: list[int]) -> None:
+    async with AsyncExitStack() as stack:
+        for url, size in zip(urls, sizes, strict=True):
+            await fill(url, size)
+        agents = [await stack.enter_async_context(agent_on(url)) for url in urls]
+        for name, listing in LISTS.items():
+            times, lengths = {agent: [] for agent in agents}, set()
+            for agent in agents * REPEATS:
+                began = time.perf_counter()
+                lengths.add(len(await listing(agent)))
+                times[agent].append(time.perf_counter() - began)
+            assert len(lengths) == 1 and lengths != {0}, f"{name}: the lists have the lengths {lengths}"
+            cells = [f"{statistics.median(each) * 1000:.2f}" for each in times.values()]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 @contextmanager
-def new_store(kind: str) -> Iterator[str]:
+def new_stores(kind: str, count: int) -> Iterator[list[str]]:
     if kind == "sqlite":
         with tempfile.TemporaryDirectory() as folder:
-            yield f"sqlite:///{folder}/sessions.db"
+            yield [f"sqlite:///{folder}/{number}.db" for number in range(count)]
     else:
         with Postgres(fsync=False) as postgres:
-            yield postgres.url
+            yield [postgres.new_database() for _ in range(count)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stores", nargs="+", choices=["sqlite", "postgres"], default=["sqlite", "postgres"])
-    parser.add_argument("--sizes", nargs="+", type=int, default=[1000, 100_000], help="numbers of sessions, rising")
+    parser.add_argument("--sizes", nargs="+", type=int, default=[1000, 100_000], help="numbers of sessions")
     args = parser.parse_args()
     for kind in args.stores:
-        with new_store(kind) as url:
-            results = asyncio.run(measure(url, args.sizes))
         print(f"| {kind}, ms | {' | '.join(f'{size:,} sessions' for size in args.sizes)} |")
         print("|---" * (len(args.sizes) + 1) + "|")
-        for name, times in results.items():
-            print(f"| {name} | {' | '.join(f'{seconds * 1000:.2f}' for seconds in times)} |")
+        with new_stores(kind, len(args.sizes)) as urls:
+            asyncio.run(measure(urls, args.sizes))
         print(flush=True)
 
 

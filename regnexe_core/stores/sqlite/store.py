@@ -12,8 +12,17 @@ from regnexe_core.journal.index import Index, IndexUpdate
 from regnexe_core.journal.store import Claim, SessionInfo, SessionKey
 from regnexe_core.stores.sqlite.claims import Claims
 from regnexe_core.stores.sqlite.index import SQLiteIndex, apply_update, remove_from_index
+from regnexe_core.stores.sqlite.process_locks import HOLDERS
 from regnexe_core.stores.sqlite.schema import KEY, blobs
 from regnexe_core.stores.sqlite.thread import DatabaseThread
+
+LAG_SECONDS = 1
+"""While a session runs, its `updated_at` may be this much older than its last write."""
+# The last column is the session's time if it is active and no other session has been written since, or else NULL.
+_FIND_FOR_APPEND = f"""
+    SELECT id, length, indexed,
+        CASE WHEN active AND updated_at = (SELECT max(updated_at) FROM sessions) THEN updated_at END
+    FROM sessions WHERE {KEY}"""
 
 
 class SQLiteStore:
@@ -71,7 +80,9 @@ class SQLiteStore:
                 return None
             return _append(db, blobs(*key), position, records, active, index)
 
-        appended = await self._thread.do("durable write" if durable else "write", work, key)
+        # If several sessions or steps are at work, it is cheaper to let their writes queue up and commit together.
+        do = self._thread.do_promptly if HOLDERS.count() == 1 else self._thread.do
+        appended = await do("durable write" if durable else "write", work, key)
         if appended is None:
             raise SessionError(f"The lease on session {key.session_id!r} was lost.")
         return appended
@@ -131,9 +142,9 @@ def _read(db: Connection, key: SessionKey, start: int) -> list[str]:
     return [record.decode(errors="replace") for (record,) in db.execute(query, (*blobs(*key), start))]
 
 
-def _find(db: Connection, key: tuple[bytes, ...]) -> tuple[int, int, int]:
-    """Return a session's row id, its length and how much of it is indexed. All are 0 if there is no such session."""
-    return db.execute(f"SELECT id, length, indexed FROM sessions WHERE {KEY}", key).fetchone() or (0, 0, 0)
+def _find(db: Connection, key: tuple[bytes, ...]) -> tuple[int, int]:
+    """Return a session's row id and its length. Both are 0 if there is no such session."""
+    return db.execute(f"SELECT id, length FROM sessions WHERE {KEY}", key).fetchone() or (0, 0)
 
 
 def _append(
@@ -144,19 +155,23 @@ def _append(
     active: bool,
     index: IndexUpdate | None,
 ) -> bool:
-    session, length, indexed = _find(db, key)
+    session, length, indexed, leads_since = db.execute(_FIND_FOR_APPEND, key).fetchone() or (0, 0, 0, None)
     if length != position or not records:
         return length == position
     new_length = length + len(records)
-    change = (new_length, new_length if index and indexed == length else -1, time.time(), active)
-    if session:
-        query = "UPDATE sessions SET length = ?, indexed = ?, updated_at = ?, active = ? WHERE id = ?"
-        db.execute(query, (*change, session))
-    else:
+    now = time.time()
+    change = (new_length, new_length if index and indexed == length else -1, now, active)
+    if not session:
         columns = "app_id, user_id, session_id, length, indexed, updated_at, active"
         session = (
             db.execute(f"INSERT INTO sessions ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?)", key + change).lastrowid or 0
         )
+    elif active and leads_since and 0 <= now - leads_since < LAG_SECONDS:
+        # Setting the time would rewrite four SQL indexes, and would not change the order of any list.
+        db.execute("UPDATE sessions SET length = ?, indexed = ? WHERE id = ?", (*change[:2], session))
+    else:
+        query = "UPDATE sessions SET length = ?, indexed = ?, updated_at = ?, active = ? WHERE id = ?"
+        db.execute(query, (*change, session))
     db.executemany("INSERT INTO records VALUES (?, ?, ?)", [(session, *each) for each in enumerate(records, length)])
     if index:
         apply_update(db, session, key, index)

@@ -1,4 +1,4 @@
-"""The thread that does all of a store's work, so that no event loop waits for a lock or for the disk."""
+"""The thread that does all of a store's work, so that neither a lock nor the disk can hold up an event loop."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -19,6 +19,7 @@ from regnexe_core.stores.sqlite.database import BUSY_SECONDS, connect, is_busy
 T = TypeVar("T")
 POLL_SECONDS = 0.05
 IDLE_SECONDS = 5
+BLOCK_SECONDS = 0.002
 
 Kind = Literal["read", "write", "durable write", "watch", "close"]
 Outcome = tuple[asyncio.Future[Any], Any, Exception | None]
@@ -35,6 +36,8 @@ class Job:
     future: asyncio.Future[Any] | None = None
     afterwards: Callable[[], object] | None = None
     """For a write, this is called in the thread once it has been committed or has failed."""
+    mailbox: list[queue.SimpleQueue[Outcome]] = field(default_factory=list)
+    """While the caller blocks, this holds the queue that it waits on. Whoever pops that decides how it is answered."""
 
     @property
     def is_abandoned(self) -> bool:
@@ -75,6 +78,21 @@ class DatabaseThread:
         """Return the result of `work`. Raises `StoreError` if the database fails."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self.submit(Job(kind, work, subject, future))
+        return await future
+
+    async def do_promptly(self, kind: Kind, work: Callable[[sqlite3.Connection], T], subject: Hashable = None) -> T:
+        """Do as `do` does, but block the event loop for up to `BLOCK_SECONDS` in the hope of a quick answer.
+
+        That saves waking the loop, which is costly. It also keeps the loop from queueing other writes meanwhile.
+        """
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        answers: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
+        self.submit(job := Job(kind, work, subject, future, mailbox=[answers]))
+        try:
+            _settle([answers.get(timeout=BLOCK_SECONDS)])
+        except queue.Empty:
+            if not _pop(job.mailbox):  # The thread has just taken the queue, so its answer is on the way.
+                _settle([answers.get()])
         return await future
 
     async def select(self, query: str, *values: object) -> list[Any]:
@@ -181,7 +199,9 @@ class DatabaseThread:
     def _finish(self, job: Job, result: object, error: Exception | None = None) -> None:
         if job.afterwards:
             job.afterwards()
-        if job.future:
+        if job.future and (answers := _pop(job.mailbox)):
+            answers.put((job.future, result, error))
+        elif job.future:
             self._outcomes.append((job.future, result, error))
 
     def _fail(self, jobs: list[Job], error: Exception) -> None:
@@ -221,6 +241,13 @@ class DatabaseThread:
         db, self._db = self._db, None
         if db:
             db.close()
+
+
+def _pop(items: list[T]) -> T | None:
+    try:
+        return items.pop()
+    except IndexError:
+        return None
 
 
 def _settle(outcomes: list[Outcome]) -> None:

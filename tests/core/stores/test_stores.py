@@ -12,7 +12,7 @@ import pytest
 from regnexe_core import RegnexeAgentBuilder, RegnexeError, SessionError, agent_tool
 from regnexe_core.extend import SessionKey
 from regnexe_core.stores.memory import MemoryStore
-from regnexe_core.stores.sqlite import SQLiteStore, database
+from regnexe_core.stores.sqlite import SQLiteStore, database, thread
 from regnexe_core.testing import ScriptedModel, StoreContract, call
 from tests.support.crashes import FREEZER
 from tests.support.serving import until
@@ -146,14 +146,39 @@ async def test_full_disk_is_a_store_error_and_loses_nothing(store, path):
     assert await store.read(KEY) == ["a", "c"]
 
 
-async def test_loop_runs_while_the_database_is_locked(store, path):
-    await store.read(KEY)
+@pytest.mark.parametrize("claimed", [False, True])
+async def test_loop_runs_while_the_database_is_locked(store, path, claimed):
+    claim = await store.claim(KEY)
+    if not claimed:
+        await store.release(claim)
     with closing(sqlite3.connect(path)) as other:
         other.execute("BEGIN IMMEDIATE")
         append = asyncio.create_task(store.append(KEY, 0, ["a"]))
         await asyncio.sleep(0.1)
         assert not append.done()
     assert await append
+    await store.release(claim)
+
+
+async def test_lone_session_gets_each_answer_however_close_to_the_end_of_its_wait(store, monkeypatch):
+    claim = await store.claim(KEY)
+    for position in range(300):
+        monkeypatch.setattr(thread, "BLOCK_SECONDS", position * 2e-6)
+        assert await store.append(KEY, position, ["a"], claim=claim, durable=False)
+        assert not await store.append(KEY, position, ["b"], claim=claim, durable=False)
+    await store.release(claim)
+    with pytest.raises(SessionError, match="was lost"):
+        await store.append(KEY, 300, ["late"], claim=claim)
+
+
+async def test_running_sessions_are_listed_by_their_last_write(store):
+    for session_id, position in [("a", 0), ("a", 1), ("b", 0), ("a", 2), ("b", 1), ("b", 2)]:
+        assert await store.append(KEY._replace(session_id=session_id), position, ["x"], active=True)
+        latest = (await store.sessions())[0]
+        assert (latest.session_id, latest.active) == (session_id, True)
+    assert await store.append(latest.key, 3, ["x"])
+    finished = (await store.sessions())[0]
+    assert (finished.active, finished.updated_at > latest.updated_at) == (False, True)
 
 
 async def test_release_that_cannot_write_still_frees_the_session(store, path, monkeypatch):
