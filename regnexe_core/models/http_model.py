@@ -26,13 +26,14 @@ from regnexe_core.models.protocols.body import Body
 from regnexe_core.models.settings import Settings, apply_general_settings
 
 if TYPE_CHECKING:
-    import httpx
+    from regnexe_core.models.http.connection import Response
 
 request_log = logging.getLogger("regnexe.requests")
 
 _MAX_ERROR_BYTES = 65_536
 _DRAIN_SECONDS = 0.25
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "regnexe"}
+_HEADER_NAME = re.compile(r"[\w-]+", re.ASCII)
 _UNKNOWN_SERVER = Quirks(takes_pdf=True)
 
 
@@ -161,24 +162,19 @@ class LLMModel(Model):
         if request_log.isEnabledFor(logging.DEBUG):
             text = without_secrets(payload.decode(), self._secrets(key))
             request_log.debug("POST %s\n%s", url.partition("?")[0], text)
-        from regnexe_core.models.http import pool  # It imports httpx, which is slow to import.
+        from regnexe_core.models.http import pool  # Commands that ask no model start sooner without it.
 
         self._has_connected = True
         reader = self._protocol.reader(request.on_delta, self._target.family)
         body = Body(reader)
-        async with pool.post(url, headers, payload, settings.timeout, settings.transport) as response:
-            if not response.is_success:
-                raise refused(response.status_code, response.headers, await _start_of(response))
-            chunks = response.aiter_bytes()
-            async for chunk in chunks:
+        async with pool.connection_to(url, settings.transport) as connection:
+            response = await connection.post(headers, payload, settings.timeout)
+            if not 200 <= response.status < 300:
+                raise refused(response.status, response.headers, await _start_of(response))
+            while not reader.done and (chunk := await response.read()):
                 body.feed(chunk)
-                if reader.done:
-                    # Only a response read to its end frees its connection for reuse. The reply is whole in any case.
-                    with suppress(Exception):
-                        async with asyncio.timeout(_DRAIN_SECONDS):
-                            async for _ in chunks:
-                                pass
-                    break
+            if not response.is_at_end:
+                await _drain(response)
         parts, stop, usage = body.finish()
         if reader.cache_write_tokens and isinstance(self.price, ListedPrice):
             # `Usage` does not count the tokens written to the cache, so their surcharge can be worked out only here.
@@ -192,7 +188,7 @@ class LLMModel(Model):
             # This header is a list, and the request's body depends on the entries that the protocol put in it.
             headers[name] = f"{headers[name]},{value}" if name == "anthropic-beta" and name in headers else value
         for name, value in headers.items():
-            if not (value.isascii() and value.isprintable() and re.fullmatch(r"[\w-]+", name, re.ASCII)):
+            if not (value.isascii() and value.isprintable() and _HEADER_NAME.fullmatch(name)):
                 raise ModelSetupError(
                     f"{self._where()} has a character that HTTP forbids in its header {name!r}. "
                     "Check the key and extra_headers for line breaks and letters outside ASCII."
@@ -251,11 +247,17 @@ def _address(base_url: str, protocol_path: str) -> SplitResult:
     return url._replace(path=path.removesuffix(protocol_path), fragment="")
 
 
-async def _start_of(response: "httpx.Response") -> bytes:
+async def _drain(response: "Response") -> None:
+    """Read what follows a whole reply, because only a response read to its end frees its connection for reuse."""
+    with suppress(Exception):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            while await response.read():
+                pass
+
+
+async def _start_of(response: "Response") -> bytes:
     start = b""
     with suppress(Exception):  # The status says enough if the body breaks.
-        async for chunk in response.aiter_bytes():
+        while len(start) < _MAX_ERROR_BYTES and (chunk := await response.read()):
             start += chunk
-            if len(start) > _MAX_ERROR_BYTES:
-                break
     return start[:_MAX_ERROR_BYTES]

@@ -106,6 +106,25 @@ def cut_off() -> Fault:
     return Fault("the reply was cut off before its end.", retryable=True)
 
 
+def timed_out(seconds: float | None) -> Fault:
+    """Return the fault of a server that fell silent."""
+    return Fault(f"it timed out after {seconds} s of silence. Raise `timeout` if it is slow.", retryable=True)
+
+
+def unreachable(cause: Exception) -> Fault:
+    """Return the fault of a connection that could not be made."""
+    return Fault(f"could not connect ({_describe(cause)}). Check the address and the network.", retryable=True)
+
+
+def broken(cause: object) -> Fault:
+    """Return the fault of a connection that failed during a request."""
+    return Fault(f"the connection broke and the reply was cut off ({_describe(cause)}).", retryable=True)
+
+
+def _describe(cause: object) -> str:
+    return str(cause) or type(cause).__name__
+
+
 def reported(body: Any) -> Fault:
     """Return the fault that a vendor describes in JSON."""
     error = body[0] if isinstance(body, list) and body else body

@@ -37,7 +37,9 @@ class StepRunner:
         context, ended, self._ended = self._context, self._ended, []
         if self._under_way and self._records_read == context.journal.records_read:
             # Among thousands of parallel calls, walking the whole tree after each one would cost more than the calls.
-            ready = [step for place in ended for step in await self._advance(partial(moves_after, context, place), claim)]
+            ready = [
+                step for place in ended for step in await self._advance(partial(moves_after, context, place), claim)
+            ]
             if self._under_way and context.root.status is None:
                 return ready or [next(iter(self._under_way))]
         self._records_read = context.journal.records_read

@@ -138,7 +138,9 @@ async def test_the_most_exact_rule_sets_or_lifts_a_gate(rules, gated):
 async def test_a_gated_sub_agent_starts_with_the_edited_task():
     desk = Desk(call("bank.clerk", task="serve"), {"bank.clerk": True}, other=call("bank.note"))
     [approval] = await desk.start()
-    assert (await desk.session.aresume(approval.edit({"task": "other"}))).final_text == "noted" + edit_note(task="other")
+    assert (await desk.session.aresume(approval.edit({"task": "other"}))).final_text == "noted" + edit_note(
+        task="other"
+    )
 
 
 async def test_changing_an_approvals_arguments_does_not_change_what_runs():

@@ -1,5 +1,6 @@
 """HTTP as servers really speak it, from a raw socket."""
 
+import gzip
 import json
 import socket
 import threading
@@ -10,8 +11,15 @@ import pytest
 from regnexe_core import LLMModel, ModelError, ModelType
 
 
-def reply(text, head=b"HTTP/1.1 200 OK\r\n", sized=True):
-    body = json.dumps({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]}).encode()
+def chunked(body, size_line=b"%x\r\n"):
+    return size_line % len(body) + body + b"\r\n0\r\nx-trailer: 1\r\n\r\n"
+
+
+OK, CHUNKED = b"HTTP/1.1 200 OK\r\n", b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n"
+
+
+def reply(text, head=OK, sized=True, encode=bytes):
+    body = encode(json.dumps({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]}).encode())
     return head + (b"content-length: %d\r\n" % len(body) if sized else b"") + b"\r\n" + body
 
 
@@ -41,6 +49,13 @@ def serving(*answers):
         pytest.param(reply("one", b"HTTP/1.0 200 OK\r\n", sized=False), id="ends the body by hanging up"),
         pytest.param(b"HTTP/1.1 103 Early Hints\r\n\r\n" + reply("one"), id="hints first"),
         pytest.param(reply("one") + reply("unasked"), id="answers twice"),
+        pytest.param(reply("one") + b"rubbish", id="adds rubbish"),
+        pytest.param(reply("one").replace(b"\r\n", b"\n"), id="ends lines with LF"),
+        pytest.param(reply("one", OK + b"x-long: a\r\n b\r\n"), id="folds a header"),
+        pytest.param(reply("one", OK + b"Content-Encoding: gzip\r\n", encode=gzip.compress), id="compresses unasked"),
+        pytest.param(reply("one", CHUNKED, sized=False, encode=chunked), id="chunks, with a trailer"),
+        pytest.param(reply("one", CHUNKED, encode=chunked), id="chunks, and gives a length too"),
+        pytest.param(reply("one", CHUNKED, False, lambda body: chunked(body, b"%x \r\n")), id="pads a chunk's size"),
     ],
 )
 async def test_each_request_gets_its_own_reply(first):
@@ -50,7 +65,18 @@ async def test_each_request_gets_its_own_reply(first):
         assert (await model.ask("hi")).text == "two"
 
 
-@pytest.mark.parametrize("broken", [b"", b"SSH-2.0\r\n\r\n", reply("one")[:-5], reply("one")[:10]])
+@pytest.mark.parametrize(
+    "broken",
+    [
+        pytest.param(b"", id="nothing"),
+        pytest.param(b"SSH-2.0\r\n\r\n", id="another protocol"),
+        pytest.param(reply("one")[:-5], id="half a body"),
+        pytest.param(reply("one")[:10], id="half a head"),
+        pytest.param(reply("one", CHUNKED, sized=False, encode=chunked)[:-30], id="half a chunk"),
+        pytest.param(reply("one", OK + b"content-encoding: gzip\r\n"), id="not gzip"),
+        pytest.param(OK + b"x-long: " + b"a" * 110_000, id="a head without end"),
+    ],
+)
 async def test_broken_exchange_is_an_error_and_spoils_no_other(broken):
     with serving(broken, reply("two")) as (model, _):
         with pytest.raises(ModelError, match="the connection broke"):
