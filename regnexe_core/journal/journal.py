@@ -107,7 +107,7 @@ class Journal:
         if self._indexing is None:
             return self.store.append(key, state.length, texts, claim=claim, durable=durable, active=active)
         update = update_for(key, state, records)
-        if isinstance(records[0], GoalSet) and snapshots.is_due(state, self._skipped):
+        if isinstance(records[0], GoalSet) and state.root and snapshots.is_due(state, self._skipped):
             update.snapshot = snapshots.take(state)
         return self._indexing.append(
             key, state.length, texts, claim=claim, durable=durable, active=active, index=update

@@ -93,6 +93,7 @@ class LLMModel(Model):
         self._target = Target(name, self.origin, settings, quirks, family)
         self._keys = KeySource(api_key, tuple(key_variables), needs_key)
         self._has_connected = False
+        self._last_headers: tuple[str | None, dict[str, str]] | None = None
 
     @classmethod
     def create(
@@ -182,6 +183,11 @@ class LLMModel(Model):
         return Reply(parts, stop, usage, model=self.name, origin=self.origin)
 
     def _headers(self, key: str | None) -> dict[str, str]:
+        if (last := self._last_headers) is None or last[0] != key:
+            last = self._last_headers = key, self._checked_headers(key)
+        return last[1]
+
+    def _checked_headers(self, key: str | None) -> dict[str, str]:
         headers = _HEADERS | self._protocol.headers(key, self._target)
         for name, value in (self._target.settings.extra_headers or {}).items():
             name, value = name.lower(), str(value).strip()

@@ -4,15 +4,13 @@ import json
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from hashlib import sha256
 from typing import Any
 
 from regnexe_core.errors import SessionError, ToolError
-from regnexe_core.journal.records import ApprovalRequested, Decided, Reason, ToolVersion, Verdict
+from regnexe_core.journal.records import ApprovalRequested, Decided, Reason, Verdict
 from regnexe_core.journal.state import Call
 from regnexe_core.journal.store import SessionKey
 from regnexe_core.models.messages import Json
-from regnexe_core.plugins.descriptors import CapabilityDescriptor, plugin_of
 from regnexe_core.plugins.results import result_text
 from regnexe_core.runtime.structured_output import BadOutput, Output
 
@@ -128,30 +126,3 @@ def request_for(call: Call, arguments: Json, reason: Reason, **details: Any) -> 
     return ApprovalRequested(
         call.id, call.key(f"approval {call.attempts} {call.approvals}")[:16], arguments, reason, **details
     )
-
-
-def version_of(capability: CapabilityDescriptor) -> ToolVersion:
-    schema = capability.parameters
-    required = schema.get("required", ())
-    parameters = {name: _hash([each, name in required]) for name, each in schema.get("properties", {}).items()}
-    return ToolVersion(plugin_of(capability).version, _hash(schema), parameters)
-
-
-def changes_between(old: ToolVersion, new: ToolVersion) -> str:
-    """Return a sentence that says what changed in a tool, or "" if nothing did."""
-    changes = []
-    if old.plugin_version != new.plugin_version:
-        changes.append(f"its plugin went from version {old.plugin_version or 'none'} to {new.plugin_version or 'none'}")
-    if old.schema_hash != new.schema_hash:
-        named = [
-            f"the parameter {name!r} "
-            + ("is new" if name not in old.parameters else "was removed" if name not in new.parameters else "changed")
-            for name in old.parameters | new.parameters
-            if old.parameters.get(name) != new.parameters.get(name)
-        ]
-        changes += named or ["the schema of its parameters changed"]
-    return f"The tool has changed since this call was first asked about: {'; '.join(changes)}." if changes else ""
-
-
-def _hash(value: Any) -> str:
-    return sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]

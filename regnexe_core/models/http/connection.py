@@ -81,11 +81,13 @@ class DirectConnection:
         return response
 
     async def _connect(self, timeout: float | None) -> "_Socket":
+        loop = asyncio.get_running_loop()
+        # Only asyncio's own loops can try a host's addresses side by side. uvloop refuses the argument.
+        can_race = isinstance(loop, asyncio.BaseEventLoop)
+        racing: dict[str, Any] = {"happy_eyeballs_delay": _NEXT_ADDRESS_SECONDS} if can_race else {}
         try:
             async with asyncio.timeout(min(timeout or CONNECT_SECONDS, CONNECT_SECONDS)):
-                _, socket = await asyncio.get_running_loop().create_connection(
-                    _Socket, self._host, self._port, ssl=self._tls, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS
-                )
+                _, socket = await loop.create_connection(_Socket, self._host, self._port, ssl=self._tls, **racing)
         except (OSError, ValueError) as error:
             raise unreachable(error) from None
         return socket

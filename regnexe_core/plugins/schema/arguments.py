@@ -53,6 +53,8 @@ class Parameters:
             for name, value in arguments.items()
             if name in properties or name not in hidden
         }
+        if all(isinstance(value, str | int | float) for value in decoded.values()):
+            return decoded
         cleaned: Json = map_values(decoded, self.schema, self._without_needless_nulls)
         return cleaned
 

@@ -88,7 +88,7 @@ class ModelRequester:
         context, run, conversation = self.context, self.run, self.run.conversation
         found = () if run.asking else await matches_of_goal(context, run)
         offered_ids = with_offered(conversation.offered_ids, found)
-        offer = offer_for(context, run, offered_ids, builtin_tools_for(run, offered_ids))
+        offer = offer_for(context, run, offered_ids, builtin_tools_for(run, offered_ids) if offered_ids else {})
         has_files = bool(conversation.files) or any(each.files for each in run.steering)
         tools = [tool_spec(name, capability, has_files=has_files) for name, capability in offer.items()]
         prompt = system_prompt(context, run, offer.values())
@@ -174,8 +174,10 @@ class ModelRequester:
 
         layers = self.context.services.middleware().on_model
         try:
-            reply: Reply = await apply_middleware(layers, send, step)
-            return _priced(answering, reply) if layers else reply
+            if not layers:
+                return await send(step)
+            reply = await apply_middleware(layers, send, step)
+            return _priced(answering, reply)
         except ModelError:
             raise
         except (Exception, SystemExit) as error:
@@ -237,7 +239,7 @@ class ModelRequester:
 def _priced(model: Model, reply: object) -> Reply:
     if not isinstance(reply, Reply):
         raise TypeError(f"a model or its middleware must return a Reply, not {type(reply).__name__}")
-    return priced(model, reply)
+    return priced(model, reply) if model.price else reply
 
 
 def _recorded_form(tool: ToolSpec) -> str:

@@ -72,10 +72,12 @@ class StepRunner:
 
     async def _take_in_time(self, step: str, place: Run | Call, claim: Claim | None) -> None:
         root, timeout = self._context.root, self._context.settings.limits.timeout
-        left = timeout and timeout - root.goal.seconds - (time.time() - root.goal.last_at)
+        if timeout is None:
+            return await self._take(step, place, claim)
+        left = timeout - root.goal.seconds - (time.time() - root.goal.last_at)
         deadline = asyncio.timeout(left)
         try:
-            if left is None or left > 0:
+            if left > 0:
                 async with deadline:
                     return await self._take(step, place, claim)
         except TimeoutError:

@@ -9,18 +9,27 @@ import time
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
+from hashlib import sha256
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from regnexe_core.concurrency.tasks import call_on_loop, finish_despite_cancel
 from regnexe_core.errors import OutcomeUnknown, SessionError, StoreError, ToolError, did_you_mean
-from regnexe_core.journal.records import ApprovalRequested, CallFinished, CallStarted, Reason, Record
+from regnexe_core.journal.records import ApprovalRequested, CallFinished, CallStarted, Reason, Record, ToolVersion
 from regnexe_core.journal.state import Call
 from regnexe_core.models.messages import Json
-from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType, is_prompt
+from regnexe_core.plugins.descriptors import (
+    CapabilityDescriptor,
+    CapabilityType,
+    PluginDescriptor,
+    is_prompt,
+    plugin_of,
+)
 from regnexe_core.plugins.files import File
 from regnexe_core.plugins.results import ChildRuns, Question, result_text, to_content
 from regnexe_core.plugins.tools import ToolContext
-from regnexe_core.runtime.approvals import TEXT_SCHEMA, changes_between, request_for, version_of
+from regnexe_core.runtime.approvals import TEXT_SCHEMA, request_for
 from regnexe_core.runtime.capabilities.access import resolve_call
 from regnexe_core.runtime.capabilities.builtin_tools import BuiltinTools, ToolOutput, builtin_tools_for
 from regnexe_core.runtime.capabilities.offer import offer_for
@@ -36,6 +45,7 @@ STILL_RUNNING = (
     "The first attempt is still running, and may yet take effect. A second attempt cannot start until it has ended."
 )
 MAY_HAVE_RUN = "An earlier attempt may have taken effect."
+_versions: WeakKeyDictionary[PluginDescriptor, dict[str, ToolVersion]] = WeakKeyDictionary()
 
 
 class _NoResultYet(BaseException):
@@ -57,13 +67,18 @@ async def make_call(context: RunContext, call: Call) -> None:
         is_wanted = context.root.status is None or isinstance(record, CallFinished)
         return [record] if record and is_wanted and call.run.calls and call.is_ready else []
 
-    await finish_despite_cancel(context.journal.write(decide, context.claim))
+    try:
+        await context.journal.write(decide, context.claim)
+    except asyncio.CancelledError:  # If the first write reached the store, the second finds it there and adds nothing.
+        await finish_despite_cancel(context.journal.write(decide, context.claim))
+        raise
 
 
 class _CallStep:
     def __init__(self, context: RunContext, call: Call) -> None:
         self._context, self._call = context, call
-        self._builtin_tools = builtin_tools_for(call.run, call.run.conversation.offered_ids)
+        offered_ids = call.run.conversation.offered_ids
+        self._builtin_tools = builtin_tools_for(call.run, offered_ids) if offered_ids else {}
         self._own_output: ToolOutput | None = None
         """Middleware sees only the text of the framework's own results, so the rest is kept here."""
         # Once a person has decided, or an earlier attempt has started, middleware can no longer change what runs.
@@ -82,7 +97,8 @@ class _CallStep:
             layers = context.services.middleware().on_tool
             arguments = deepcopy(call.arguments) if layers else call.arguments
             step = ToolStep(capability, arguments, context.key, call.run.path, call.run.id, call.id)
-            value = await apply_middleware(layers, lambda step: self._execute(capability, step), step)
+            execute = partial(self._execute, capability)
+            value = await (apply_middleware(layers, execute, step) if layers else execute(step))
             return await self._record_of(capability, value)
         except _NoResultYet as pause:
             if pause.error:
@@ -129,7 +145,7 @@ class _CallStep:
         call = self._call
         if call.decision is None:
             return None
-        if call.version and (changes := changes_between(call.version, version_of(capability))):
+        if call.version and (changes := _changes_between(call.version, _version_of(capability))):
             doubt = f" {MAY_HAVE_RUN}" if call.attempts and not call.repeatable else ""
             return self._ask(capability, call.arguments, "tool_changed", detail=changes + doubt)
         if self._is_still_running() and not is_repeatable(capability):
@@ -146,7 +162,7 @@ class _CallStep:
     def _ask(self, capability: CapabilityDescriptor, arguments: Json, reason: Reason, **more: Any) -> ApprovalRequested:
         # A question is for the session's user, whoever approves the tool's calls.
         approvers = None if reason == "question" else self._context.marketplace.gate(capability).approvers
-        known = {"description": capability.description, "approvers": approvers, "version": version_of(capability)}
+        known = {"description": capability.description, "approvers": approvers, "version": _version_of(capability)}
         return request_for(self._call, arguments, reason, **known, **more)
 
     async def _execute(self, capability: CapabilityDescriptor, step: ToolStep) -> Any:
@@ -197,7 +213,7 @@ class _CallStep:
             call.attempts,
             capability.type is not CapabilityType.MCP_TOOL or is_repeatable(capability),
         )
-        record = CallStarted(call.id, arguments, repeatable, None if repeatable else version_of(capability))
+        record = CallStarted(call.id, arguments, repeatable, None if repeatable else _version_of(capability))
         try:
             started = await context.write(record, when=lambda: call.attempts == attempts and call.is_ready)
         except Exception as error:
@@ -266,3 +282,34 @@ def request_about_outcome(marketplace: UserMarketplace, call: Call, detail: str 
 def _store_failure(error: Exception) -> _NoResultYet:
     known = isinstance(error, SessionError)
     return _NoResultYet(error=error if known else StoreError(f"The store cannot be written: {error!r}"))
+
+
+def _version_of(capability: CapabilityDescriptor) -> ToolVersion:
+    """Return what an approval is bound to. It is worked out once for each capability of an installed plugin."""
+    plugin, id, schema = plugin_of(capability), capability.capability_id, capability.parameters
+    versions = _versions.setdefault(plugin, {})
+    if id not in versions:
+        required = schema.get("required", ())
+        parameters = {name: _hash([each, name in required]) for name, each in schema.get("properties", {}).items()}
+        versions[id] = ToolVersion(plugin.version, _hash(schema), parameters)
+    return versions[id]
+
+
+def _changes_between(old: ToolVersion, new: ToolVersion) -> str:
+    """Return a sentence that says what changed in a tool, or "" if nothing did."""
+    changes = []
+    if old.plugin_version != new.plugin_version:
+        changes.append(f"its plugin went from version {old.plugin_version or 'none'} to {new.plugin_version or 'none'}")
+    if old.schema_hash != new.schema_hash:
+        named = [
+            f"the parameter {name!r} "
+            + ("is new" if name not in old.parameters else "was removed" if name not in new.parameters else "changed")
+            for name in old.parameters | new.parameters
+            if old.parameters.get(name) != new.parameters.get(name)
+        ]
+        changes += named or ["the schema of its parameters changed"]
+    return f"The tool has changed since this call was first asked about: {'; '.join(changes)}." if changes else ""
+
+
+def _hash(value: Any) -> str:
+    return sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
