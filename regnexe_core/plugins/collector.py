@@ -168,7 +168,7 @@ class Collector:
                 "private_tools": self.private,
                 "configurable": code.config is not None and isinstance(code.subject, type),
                 "disables_by_config": code.disabled is not None,
-                "_code": lambda: code,
+                "_code": code,
             }
         if self.mistakes:
             raise PluginError("\n".join(self.mistakes))

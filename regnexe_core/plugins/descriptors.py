@@ -60,7 +60,8 @@ class PluginDescriptor:
     """Its public tools, skills and sub-agents."""
     private_tools: Mapping[str, tuple[CapabilityDescriptor, ...]] = field(default_factory=dict, repr=False)
     """The tools that each sub-agent owns, by the sub-agent's id."""
-    _code: Callable[[], PluginCode] = field(default=PluginCode, repr=False)
+    _code: PluginCode | Callable[[], PluginCode] = field(default=PluginCode, repr=False)
+    """The plugin's code, or a function that imports it."""
     _origin: "PluginDescriptor | None" = field(default=None, repr=False)
     """For a plugin that connects, the descriptor that was installed. Each list of its tools is a new descriptor, and
     all of them share the running instance of this one."""
@@ -114,7 +115,7 @@ def plugin_of(capability: CapabilityDescriptor) -> PluginDescriptor:
 
 def code_of(plugin: PluginDescriptor) -> PluginCode:
     """Return a plugin's code. This imports a plugin that was listed from the catalogue cache."""
-    return plugin._code()
+    return plugin._code if isinstance(plugin._code, PluginCode) else plugin._code()
 
 
 def is_prompt(capability: CapabilityDescriptor) -> bool:

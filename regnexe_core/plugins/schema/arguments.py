@@ -47,9 +47,7 @@ class Parameters:
         properties = self.schema.get("properties", {})
         hidden = (*self.contexts, *self.dependencies, *self.fixed)
         decoded = {
-            name: _decoded(value)
-            if isinstance(value, str) and not admits("string", properties.get(name), self.schema)
-            else value
+            name: _decoded(value) if name in self._never_text and isinstance(value, str) else value
             for name, value in arguments.items()
             if name in properties or name not in hidden
         }
@@ -57,6 +55,11 @@ class Parameters:
             return decoded
         cleaned: Json = map_values(decoded, self.schema, self._without_needless_nulls)
         return cleaned
+
+    @cached_property
+    def _never_text(self) -> set[str]:
+        properties = self.schema.get("properties", {})
+        return {name for name, schema in properties.items() if not admits("string", schema, self.schema)}
 
     def _without_needless_nulls(self, value: Any, schemas: list[Json]) -> Any:
         if not isinstance(value, dict) or None not in value.values():
