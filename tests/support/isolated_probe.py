@@ -74,8 +74,8 @@ class Probe:
         return Question("Which order?", answer_type=int)
 
     @agent_tool
-    def misbehave(self, how: str) -> int:
-        """Die, use up memory, or write garbage."""
+    def misbehave(self, how: str) -> int | str:
+        """Die, use up memory, or write garbage or too much."""
         if how == "die":
             os._exit(3)
         if how == "garble":
@@ -83,6 +83,8 @@ class Probe:
                 subprocess.run(["echo", "garbage"], stdout=descriptor, stderr=subprocess.DEVNULL)
         if how == "print":
             return sys.stdout.write("x" * 20_000_000)
+        if how == "flood":
+            return "x" * 33 * 2**20
         return len(bytearray(400 * 2**20))
 
     @agent_tool(timeout=1)

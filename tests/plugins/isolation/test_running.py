@@ -164,6 +164,8 @@ def test_its_death_is_an_unknown_outcome_and_it_starts_again():
         with pytest.raises(ToolError, match="MemoryError"):
             agent.call("probe.misbehave", {"how": "allocate"})
         assert agent.call("probe.misbehave", {"how": "print"}) == 20_000_000
+        with pytest.raises(ToolError, match="MiB"):
+            agent.call("probe.misbehave", {"how": "flood"})
         with pytest.raises(OutcomeUnknown, match="other than a message"):
             agent.call("probe.misbehave", {"how": "garble"})
 
