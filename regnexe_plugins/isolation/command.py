@@ -79,7 +79,8 @@ def _add(table: dict[str, Any], name: str | None, *, asks: bool) -> None:
 
 
 def _list(as_json: bool) -> None:
-    entries, lines = [], []
+    entries: list[dict[str, Any]] = []
+    lines = []
     for name, table in SettingsFile(_FILE).tables().items():
         try:
             isolated = Isolated.of(table, Path.cwd())

@@ -122,10 +122,8 @@ class _Installer:
 
     def _local_files(self, copy: Path | None) -> Iterator[Path]:
         """Yield what uv must read outside the copy: what the user's own settings name, and wheels that are required."""
-        config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "uv/uv.toml"
-        if config := os.environ.get("UV_CONFIG_FILE") or next(
-            filter(Path.is_file, (config, Path("/etc/uv/uv.toml"))), ""
-        ):
+        usual = (Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "uv/uv.toml"), "/etc/uv/uv.toml")
+        if config := os.environ.get("UV_CONFIG_FILE") or next(filter(os.path.isfile, map(str, usual)), ""):
             self._variables["UV_CONFIG_FILE"] = os.path.abspath(config)
         remote = self._source.location if copy is None else ""
         for setting in (*self._variables.values(), remote):
