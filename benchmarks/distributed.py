@@ -1,13 +1,13 @@
 """Run sessions on real PostgreSQL and Temporal servers and real workers, all on loopback.
 
-faults      Sessions with nested runs and approvals, while workers are killed and the database restarts. A ledger
+faults      The run of kills.py in many sessions, while workers are killed and the database restarts. A ledger
             outside it says what really happened, and answers `outcome_unknown` approvals. Any fault exits with 1.
 throughput  One, two and three workers with few slots each, on a tool that waits, so that the slots are the limit.
 steps       The time of a step that does nothing, in one process and on Temporal, and the CPU that it costs under load.
 
 The seed fixes which worker is killed after how many steps; what it is doing then depends on the machine.
 
-Run, on Linux: python benchmarks/distributed.py [--only PART] [--sessions 200] [--kills 6] [--seed 0]
+Run, on Linux: python benchmarks/distributed.py [--only PART] [--sessions 50] [--kills 6] [--seed 0]
 """
 
 import argparse
@@ -25,15 +25,15 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import distributed_shop
 from distributed_cluster import Cluster, agent_on
-from distributed_shop import STEPS, STEPS_AND_DELEGATIONS, audit, ends_a_step, ledger_of, waiting
+from distributed_shop import STEPS, STEPS_AND_DELEGATIONS, ledger_of, waiting
 
 from regnexe_core import SessionError
 from regnexe_core.extend import SessionKey
-from tests.support.crashes import FAULTS, GOAL, decide, note_survivors, open_store
+from tests.support.crashes import FAULTS, GOAL, audit, decide, note_survivors, open_store, step_ended_by
 from tests.support.postgres import Postgres, postgres_missing
 from tests.support.temporal import Temporal, temporal_missing
 
-DEADLINE_SECONDS = 240
+DEADLINE_SECONDS = 600
 SLOTS, WAIT_SECONDS, ROUNDS = 4, 2, 5
 CHAIN, CHAINS_AT_ONCE = 10, 20
 
@@ -43,7 +43,7 @@ async def faults(cluster, options):
     keys = [SessionKey("default", "ann", f"s{number}") for number in range(options.sessions)]
 
     def count(event):
-        counts["steps"] += ends_a_step(event)
+        counts["steps"] += bool(step_ended_by(event))
 
     await cluster.scale(3)
     began = time.monotonic()
@@ -55,7 +55,7 @@ async def faults(cluster, options):
         seconds = time.monotonic() - began
         for session, run in zip(sessions, runs, strict=True):
             if run.done() and run.result().status == "completed":
-                counts.update(audit(session.session_id), finished=1)
+                counts.update(audit(ledger_of(session.session_id)), finished=1)
                 counts["wrong journals"] += await finished_steps(session) != STEPS
             else:
                 print(f"{session} did not finish: {run.result() if run.done() else 'out of time'}", file=sys.stderr)
@@ -108,7 +108,7 @@ async def disturb(cluster, keys, kills, chance, counts):
 
 
 async def finished_steps(session):
-    return sorted(event.data["text"] for event in await session.aevents() if ends_a_step(event))
+    return sorted(filter(None, map(step_ended_by, await session.aevents())))
 
 
 async def throughput(cluster, options):
@@ -152,7 +152,7 @@ def main():
     parts = {part.__name__: part for part in (steps, throughput, faults)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", choices=parts)
-    parser.add_argument("--sessions", type=int, default=200)
+    parser.add_argument("--sessions", type=int, default=50)
     parser.add_argument("--kills", type=int, default=6)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

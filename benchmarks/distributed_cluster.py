@@ -7,7 +7,7 @@ from pathlib import Path
 
 import distributed_shop
 
-from regnexe_core import RegnexeAgentBuilder
+from tests.support.crashes import shop_builder
 from tests.support.postgres import sql
 from tests.support.serving import until
 from tests.support.temporal import start_worker
@@ -56,8 +56,8 @@ def _cpu_seconds(pid):
 
 
 def agent_on(store, engine, listener=None):
-    builder = RegnexeAgentBuilder().with_plugin(distributed_shop.shop, distributed_shop.Clock)
-    builder.with_hooks(distributed_shop).with_model(distributed_shop.MODEL).with_store(store)
+    builder = shop_builder(distributed_shop.shop, store).with_plugin(distributed_shop.Clock)
+    builder.with_hooks(distributed_shop).with_model(distributed_shop.MODEL)
     if engine:
         builder.with_engine(engine)
     if listener:

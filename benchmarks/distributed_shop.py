@@ -11,17 +11,10 @@ from pathlib import Path
 from regnexe_core import agent_tool, plugin
 from regnexe_core.extend import Middleware, hookimpl
 from regnexe_core.testing import ScriptedModel, call
-from tests.support import crashes
-from tests.support.crashes import GOAL, MODEL_STEPS, TOOL_STEPS, Ledger, Shop
+from tests.support.crashes import CALLS, MODEL_STEPS, TOOL_STEPS, Ledger, Shop, script_of, step_ended_by
 
-CALLS = {  # Part of the crash tests' run: two sub-agents side by side, and a gate two levels down.
-    GOAL: [["clerk B", "manager M"]],
-    "B": [["reserve B", "charge B"]],
-    "M": [["clerk C"]],
-    "C": [["refund C"]],
-}
-STEPS = sorted(["reserve B", "charge B", "refund C", *(f"ask {task} {number}" for task in CALLS for number in (0, 1))])
-STEPS_AND_DELEGATIONS = sum(len(calls) + 2 for (calls,) in CALLS.values())
+STEPS = sorted(TOOL_STEPS + MODEL_STEPS)
+STEPS_AND_DELEGATIONS = len(MODEL_STEPS) + sum(len(calls) for turns in CALLS.values() for calls in turns)
 MODEL = "scripted:shop"
 FOLDER_VARIABLE = "BENCHMARK_FOLDER"
 ENTRY_POINTS = """\
@@ -41,22 +34,13 @@ def install(folder):
     metadata.mkdir()
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: distributed-shop\nVersion: 1.0\n")
     (metadata / "entry_points.txt").write_text(ENTRY_POINTS)
+    (folder / "regnexe.toml").write_text('[dependencies]\nCustomer = "tests.support.crashes:customer_of"\n')
     here = Path(__file__).resolve().parent
     return {FOLDER_VARIABLE: str(folder), "PYTHONPATH": os.pathsep.join(map(str, [folder, here, here.parent]))}
 
 
 def ledger_of(session_id):
     return Ledger(Path(os.environ[FOLDER_VARIABLE], f"{session_id}.ledger"))
-
-
-def audit(session_id):
-    counts = crashes.audit(ledger_of(session_id))
-    counts["lost steps"] -= len({*MODEL_STEPS, *TOOL_STEPS} - {*STEPS})  # Those that we leave out on purpose.
-    return counts
-
-
-def ends_a_step(event):
-    return event.type == "model_replied" or (event.type == "tool_result" and event.data["text"] in TOOL_STEPS)
 
 
 class CurrentLedger:
@@ -74,8 +58,8 @@ class Bookkeeper(Middleware):
     on_tool = on_model
 
     def on_event(self, event):
-        if ends_a_step(event):
-            ledger_of(event.session_id).note("finished", event.data["text"])
+        if step := step_ended_by(event):
+            ledger_of(event.session_id).note("finished", step)
 
 
 shop = Shop(CurrentLedger(), pause=0.1)
@@ -100,8 +84,7 @@ async def reply(request):
     if task.startswith("Wait"):
         _, calls, seconds = task.split()
         return call("clock.wait", seconds=float(seconds)) if number < int(calls) else "done"
-    steps = [step.split() for step in [*CALLS[task], []][number]]
-    return [await shop.act(f"ask {task} {number}"), *(call(f"shop.{name}", task=of) for name, of in steps)]
+    return await script_of(shop)(request)
 
 
 @hookimpl

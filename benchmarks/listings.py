@@ -6,18 +6,20 @@ The stores take turns, so that noise meets all alike.
 
 import argparse
 import asyncio
+import json
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sized
 from contextlib import AsyncExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from regnexe_core import RegnexeAgent, RegnexeAgentBuilder, tool
-from regnexe_core.extend import ModelRequest, SessionKey, ToolCall
+from regnexe_core.extend import IndexUpdate, ModelRequest, SessionKey, ToolCall
 from regnexe_core.journal.index_updates import update_for_journal
 from regnexe_core.testing import ScriptedModel, call
 from tests.support.crashes import open_store
@@ -56,17 +58,26 @@ async def journal_of(goal: str, approver: str | None = None) -> list[str]:
         return list(await store.read(SessionKey("default", "default", "s")))
 
 
+def copy_for(key: SessionKey, update: IndexUpdate) -> IndexUpdate:
+    """Return a finished session's update for another session. This is much quicker than folding the journal again."""
+    rows = [row for row in update.approvals if row.decided]
+    entries = [json.dumps(json.loads(row.entry) | key._asdict()) for row in rows]
+    return replace(update, approvals=[row._replace(entry=entry) for row, entry in zip(rows, entries, strict=True)])
+
+
 async def fill(url: str, size: int) -> None:
     store = open_store(url)
     rare, waiting, plain = await journal_of("close", "rita"), await journal_of("refund"), await journal_of("Hello")
-    # Without approvals, a journal gives every session the same update, so it is folded only once.
-    plain_update = update_for_journal(SessionKey("", "", ""), plain)
     for start in range(0, size, AT_ONCE):
-        decided, appends = await journal_of("refund", "lena"), []
+        common, appends = [plain, await journal_of("refund", "lena")], []
+        updates = [update_for_journal(SessionKey("", "", ""), records) for records in common]
         for number in range(start, min(start + AT_ONCE, size)):
             key = SessionKey("default", f"user-{number % USERS}", str(number))
-            records = rare if number < RARE else waiting if number < RARE + WAITING else (plain, decided)[number % 2]
-            update = plain_update if records is plain else update_for_journal(key, records)
+            if number < RARE + WAITING:
+                records = rare if number < RARE else waiting
+                update = update_for_journal(key, records)
+            else:
+                records, update = common[number % 2], copy_for(key, updates[number % 2])
             appends.append(store.append(key, 0, records, durable=False, index=update))
         await asyncio.gather(*appends)
     await store.aclose()

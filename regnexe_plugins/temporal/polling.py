@@ -8,6 +8,7 @@ from datetime import timedelta
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
+from temporalio.worker import PollerBehaviorSimpleMaximum
 from temporalio.worker import Worker as Poller
 from temporalio.workflow import NondeterminismError
 
@@ -45,6 +46,8 @@ def _poller(client: Client, address: Address, activities: Activities, concurrenc
         workflows=[SessionWorkflow],
         activities=[activities.plan, activities.perform],
         max_concurrent_activities=concurrency,
+        # A frozen worker's polls stay open, and each can swallow one attempt at a step until its heartbeat times out.
+        activity_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
         graceful_shutdown_timeout=timedelta(seconds=grace_seconds),
         max_heartbeat_throttle_interval=timedelta(seconds=2 * HEARTBEAT_SECONDS),
         # A workflow waits this long for the worker that has it in memory, which may be dead, before another takes it.

@@ -152,8 +152,12 @@ class Shop:
     class Manager: ...
 
 
-def shop_agent(store, ledger, pause=0, strategy="loop"):
-    shop = Shop(ledger, pause)
+def customer_of(ctx):
+    return Customer(ctx.user_id)
+
+
+def script_of(shop):
+    """Return the function that gives the model's replies."""
 
     async def reply(request):
         if request.output_schema:
@@ -174,17 +178,31 @@ def shop_agent(store, ledger, pause=0, strategy="loop"):
         needed = [] if rounds else [f"shop.{step.split()[0]}" for turn in CALLS[task] for step in turn]
         return {"plan": await shop.act(f"plan {task} {rounds + 1}"), "capabilities": needed}
 
-    def on_event(event):
-        if event.type == "model_replied" or (event.type == "tool_result" and event.data["text"] in TOOL_STEPS):
-            if event.capability_id != "shop.book":  # What a tool calls is not recorded.
-                ledger.note("finished", event.data["text"])
-        elif event.type in ("plan_made", "reflected"):
-            ledger.note("finished", event.data.get("plan") or event.data["reason"])
+    return reply
 
-    builder = RegnexeAgentBuilder().with_plugin(shop).with_model(ScriptedModel(reply)).with_strategy(strategy)
-    builder.with_roles({"lena": ["lead"]}).with_approvers({"shop.*": ["lead"]})
-    builder.with_dependency(Customer, lambda ctx: Customer(ctx.user_id))
-    return builder.with_store(store).with_event_listener(on_event).build()
+
+def step_ended_by(event):
+    """Return the step whose recorded outcome this event reports, if there is one."""
+    if event.type in ("plan_made", "reflected"):
+        return event.data.get("plan") or event.data["reason"]
+    is_result = event.type == "tool_result" and event.capability_id != "shop.book"  # What a tool calls is not recorded.
+    if event.type == "model_replied" or (is_result and event.data["text"] in TOOL_STEPS):
+        return event.data["text"]
+    return None
+
+
+def shop_builder(shop, store):
+    builder = RegnexeAgentBuilder().with_plugin(shop).with_dependency(Customer, customer_of).with_store(store)
+    return builder.with_roles({"lena": ["lead"]}).with_approvers({"shop.*": ["lead"]})
+
+
+def shop_agent(store, ledger, pause=0, strategy="loop"):
+    def on_event(event):
+        if step := step_ended_by(event):
+            ledger.note("finished", step)
+
+    builder = shop_builder(shop := Shop(ledger, pause), store).with_model(ScriptedModel(script_of(shop)))
+    return builder.with_strategy(strategy).with_event_listener(on_event).build()
 
 
 def open_store(url):
