@@ -1,0 +1,283 @@
+"""An agent served over streamable HTTP, against the official SDK's client on both revisions."""
+
+import asyncio
+import base64
+import re
+import signal
+import subprocess
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import httpx2
+import pytest
+from mcp import Client, MCPError, types
+from mcp.client.streamable_http import streamable_http_client
+from pydantic import BaseModel
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from regnexe_core import File, Question, RegnexeError, Tool, ToolContext, agent_subagent, agent_tool, plugin
+from regnexe_core.testing import ScriptedModel, call
+from regnexe_plugins.mcp import create_app, lifespan
+from tests.plugins.mcp.hosting import listening
+from tests.support.agents import by_task, with_plugins
+from tests.support.command_line import COMMAND, WEATHER
+
+PNG = b"\x89PNG\r\n\x1a\n\0"
+TOKENS = {each: f"token-of-{each}" for each in ("ann", "lena", "harry")}
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+both_revisions = pytest.mark.parametrize("mode", ["legacy", "auto"])
+
+
+class Address(BaseModel):
+    city: str
+
+
+class Parcel(BaseModel):
+    sender: Address
+    receiver: Address
+
+
+@plugin(id="shop")
+class Shop:
+    def __init__(self):
+        self.refunds = []
+
+    @agent_tool("Say who calls.", read_only=True)
+    def whoami(self, ctx: ToolContext) -> str:
+        return ctx.user_id
+
+    @agent_tool("Send a parcel back.")
+    def turn(self, parcel: Parcel) -> Parcel:
+        return Parcel(sender=parcel.receiver, receiver=parcel.sender)
+
+    @agent_tool("Draw the sales.")
+    def chart(self) -> File:
+        return File(PNG, "image/png")
+
+    @agent_tool("Ask which order is meant.")
+    def choose(self) -> Question:
+        return Question("Which order?", answer_type=int)
+
+    @agent_tool("Refund an order.", requires_approval=True)
+    def refund(self, order: int) -> str:
+        self.refunds.append(order)
+        return "refunded"
+
+    @agent_subagent(id="clerk", description="Makes refunds.", allowed_tools=["refund"])
+    class Clerk: ...
+
+
+@plugin(id="payroll", instructions="Salaries are secret.")
+class Payroll:
+    @agent_tool("Look up a salary.")
+    def salary(self) -> int:
+        return 50_000
+
+
+@pytest.fixture(scope="module")
+def office(tmp_path_factory):
+    shop = Shop()
+    builder = with_plugins(shop, Payroll).with_model(ScriptedModel(by_task(Refund=call("shop.refund", order=8))))
+    for name in ("greet", "dismiss"):
+        folder = tmp_path_factory.mktemp("skills") / name
+        folder.mkdir()
+        (folder / "SKILL.md").write_text(f"---\nname: {name}\ndescription: Talk.\narguments: [who]\n---\n{name} $who.")
+        (folder / "tone.md").write_text("Be kind.")
+        (folder / "logo.png").write_bytes(PNG)
+        (folder.parent / "outside.txt").write_text("Not part of the skill.")
+        builder.with_directory(folder)
+    builder.with_roles({"ann": ["lead"], "lena": ["lead"], "harry": ["hr"]}).with_approvers({"shop.refund": ["lead"]})
+    builder.with_access({"payroll.*": ["hr"], "dismiss": ["hr"]})
+    with builder.build() as agent, listening(create_app(agent, tokens=TOKENS)) as url:
+        yield SimpleNamespace(agent=agent, url=f"{url}/mcp", refunds=shop.refunds)
+
+
+def bearer(user):
+    return {"Authorization": f"Bearer token-of-{user}"}
+
+
+@asynccontextmanager
+async def connect(url, user, **options):
+    async with (
+        httpx2.AsyncClient(headers=bearer(user), timeout=30) as http,
+        Client(streamable_http_client(url, http_client=http), cache=None, **options) as client,
+    ):
+        yield client
+
+
+def post(url, headers, method="initialize", params=HELLO):
+    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    return httpx2.post(url, json=message, headers={"Accept": "application/json, text/event-stream", **headers})
+
+
+def text(result, *, error=False):
+    assert bool(result.is_error) is error, result
+    return result.content[0].text
+
+
+def answering(*contents):
+    """Return an elicitation callback that accepts with each content in turn, and keeps what it was `asked`."""
+
+    async def callback(context, params):
+        callback.asked.append(params)
+        return types.ElicitResult(action="accept", content=contents[len(callback.asked) - 1])
+
+    callback.asked = []
+    return callback
+
+
+def test_a_request_needs_a_known_token_and_must_not_come_from_another_site(office):
+    assert post(office.url, {}).status_code == post(office.url, bearer("nobody")).status_code == 401
+    assert post(office.url, bearer("ann") | {"Origin": "http://other.example"}).status_code == 403
+    assert post(office.url, bearer("ann")).status_code == 200
+    with pytest.raises(RegnexeError, match="never open to all"):
+        create_app(office.agent)
+
+
+def test_a_protocol_session_serves_only_the_user_who_opened_it(office):
+    session = {"Mcp-Session-Id": post(office.url, bearer("harry")).headers["mcp-session-id"]}
+    statuses = [post(office.url, bearer(each) | session, "ping", {}).status_code for each in ("ann", "harry")]
+    assert statuses == [404, 200]
+
+
+@both_revisions
+@pytest.mark.parametrize("user", ["ann", "harry"])
+async def test_access_rules_hold_for_tools_guides_prompts_and_resources(office, mode, user):
+    is_allowed = user == "harry"
+    async with connect(office.url, user, mode=mode) as client:
+        assert text(await client.call_tool("shop__whoami")) == user
+        assert ("payroll__salary" in [each.name for each in (await client.list_tools()).tools]) is is_allowed
+        assert (await client.call_tool("payroll__salary")).is_error is not is_allowed
+        assert ("Salaries" in (client.instructions or "")) is is_allowed
+        assert ("dismiss" in str(await client.list_prompts())) is is_allowed
+        assert ("dismiss" in str(await client.list_resources())) is is_allowed
+        attempts = client.get_prompt("dismiss", {"who": "Bob"}), client.read_resource("skill://dismiss/tone.md")
+        results = await asyncio.gather(*attempts, return_exceptions=True)
+        assert [isinstance(each, MCPError) for each in results] == [not is_allowed] * 2
+
+
+@both_revisions
+@pytest.mark.parametrize(
+    ("tool", "arguments"), [("shop__refund", {"order": 8}), ("shop__clerk", {"task": "Refund it."})]
+)
+async def test_only_a_second_person_satisfies_an_approvers_rule(office, mode, tool, arguments):
+    office.refunds.clear()
+    ann = answering({}, {}, {})
+    async with connect(office.url, "ann", mode=mode, elicitation_callback=ann) as client:
+        assert "a second person with the role lead" in text(await client.call_tool(tool, arguments), error=True)
+        [approval] = await office.agent.aapprovals("lena")
+        own_answer = {approval.id: types.ElicitResult(action="accept")}
+        again = await client.session.call_tool(tool, arguments, input_responses=own_answer)
+        assert approval.id in text(again, error=True)
+        assert (ann.asked, office.refunds, await office.agent.aapprovals("lena")) == ([], [], [approval])
+
+        await office.agent.aresume(approval.approve(by="lena"), user_id="ann", session_id=approval.session_id)
+        assert text(await client.call_tool(tool, arguments)) == "refunded"
+    assert office.refunds == [8]
+
+
+@both_revisions
+async def test_a_question_is_asked_by_elicitation_until_the_answer_fits(office, mode):
+    ann = answering({"answer": "the blue one"}, {"answer": 7})
+    async with connect(office.url, "ann", mode=mode, elicitation_callback=ann) as client:
+        assert text(await client.call_tool("shop__choose")) == "7"
+    assert [each.message.splitlines()[0] for each in ann.asked] == ["Which order?"] * 2
+    assert ann.asked[0].requested_schema["properties"] == {"answer": {"type": "integer"}}
+
+
+async def test_one_user_cannot_answer_anothers_question(office):
+    async with (
+        connect(office.url, "ann", elicitation_callback=answering()) as ann,
+        connect(office.url, "lena", elicitation_callback=answering()) as lena,
+    ):
+        asked = await ann.session.call_tool("shop__choose", allow_input_required=True)
+        answers = dict.fromkeys(asked.input_requests, types.ElicitResult(action="accept", content={"answer": 7}))
+        reply = {"request_state": asked.request_state, "input_responses": answers}
+        assert "no waiting call" in text(await lena.session.call_tool("shop__choose", **reply), error=True)
+        assert text(await ann.session.call_tool("shop__choose", **reply)) == "7"
+
+
+@both_revisions
+async def test_schemas_keep_their_defs_and_results_are_structured_or_files(office, mode):
+    oslo, rome = {"city": "Oslo"}, {"city": "Rome"}
+    async with connect(office.url, "ann", mode=mode) as client:
+        tools = {each.name: each for each in (await client.list_tools()).tools}
+        turned = await client.call_tool("shop__turn", {"parcel": {"sender": oslo, "receiver": rome}})
+        [image] = [each for each in (await client.call_tool("shop__chart")).content if each.type == "image"]
+    assert tools["shop__turn"].input_schema["$defs"]["Parcel"]["properties"]["sender"] == {"$ref": "#/$defs/Address"}
+    assert tools["shop__turn"].output_schema["required"] == ["sender", "receiver"]
+    assert tools["shop__whoami"].output_schema is None
+    assert turned.structured_content == {"sender": rome, "receiver": oslo}
+    assert (base64.b64decode(image.data), image.mime_type) == (PNG, "image/png")
+
+
+@both_revisions
+async def test_skills_are_prompts_and_their_files_are_resources(office, mode):
+    async with connect(office.url, "ann", mode=mode) as client:
+        [prompt] = (await client.list_prompts()).prompts
+        assert (prompt.name, [each.name for each in prompt.arguments]) == ("greet", ["who"])
+        [message] = (await client.get_prompt("greet", {"who": 'Bob "B" O\'Neil'})).messages
+        assert message.content.text.startswith('greet Bob "B" O\'Neil.')
+        uris = sorted(each.uri for each in (await client.list_resources()).resources)
+        assert uris == ["skill://greet/logo.png", "skill://greet/tone.md"]
+        logo, tone = [(await client.read_resource(each)).contents[0] for each in uris]
+        assert (base64.b64decode(logo.blob), tone.text) == (PNG, "Be kind.")
+        for path in ("../outside.txt", "%2e%2e/outside.txt", "missing.md"):
+            with pytest.raises(MCPError, match="not found"):
+                await client.read_resource(f"skill://greet/{path}")
+        with pytest.raises(MCPError, match="needs: who"):
+            await client.get_prompt("greet")
+
+
+@both_revisions
+async def test_a_client_is_told_when_its_tools_change(office, mode):
+    told, names = asyncio.Event(), (f"added_{mode}_{number}" for number in range(100))
+
+    async def on_message(message):
+        if isinstance(message, types.ToolListChangedNotification):
+            told.set()
+
+    async def listen(client):
+        async with client.listen(tools_list_changed=True) as changes:
+            await anext(aiter(changes))
+            told.set()
+
+    async with connect(office.url, "ann", mode=mode, message_handler=on_message) as client, asyncio.TaskGroup() as group:
+        if mode == "auto":
+            group.create_task(listen(client))
+        while not told.is_set():  # A change that comes before the client's stream is open is not announced.
+            office.agent.marketplace.install(Tool(name=(name := next(names)), description="New.", handler=lambda: "new"))
+            await asyncio.sleep(0.3)
+        assert text(await client.call_tool(name)) == "new"
+
+
+@both_revisions
+async def test_it_is_mounted_in_an_app_that_has_its_own_login(office, mode):
+    async def authenticate(request):
+        return request.headers.get("authorization", "").partition("token-of-")[2] or None
+
+    served = create_app(office.agent, authenticate=authenticate)
+    host = Starlette(routes=[Mount("/agent", served)], lifespan=lambda _: lifespan(served))
+    with listening(host) as url:
+        assert post(f"{url}/agent/mcp", {}).status_code == 401
+        async with connect(f"{url}/agent/mcp", "zoe", mode=mode) as client:
+            assert text(await client.call_tool("shop__whoami")) == "zoe"
+
+
+async def test_the_command_takes_tokens_and_rules_from_the_settings_and_stops_on_a_signal(tmp_path):
+    settings = '[server.tokens]\nann = "token-of-ann"\nharry = "token-of-harry"\n'
+    (tmp_path / "regnexe.toml").write_text(settings + '[roles]\nharry = ["hr"]\n[access]\n"*" = ["hr"]\n')
+    command = [*COMMAND, "mcp", "--http", "--port", "0", *WEATHER]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = re.fullmatch(r"Serving on (http://127\.0\.0\.1:\d+/mcp)\n", server.stderr.readline())[1]
+            assert post(url, {}).status_code == 401
+            async with connect(url, "ann") as ann, connect(url, "harry", mode="legacy") as harry:
+                assert (await ann.list_tools()).tools == []
+                assert "weather__get_weather" in [each.name for each in (await harry.list_tools()).tools]
+                server.send_signal(signal.SIGTERM)
+                assert await asyncio.to_thread(server.wait, 30) == 0
+            assert server.stderr.read() == ""
+        finally:
+            server.kill()
