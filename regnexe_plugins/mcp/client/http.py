@@ -1,6 +1,7 @@
 """The two HTTP transports: streamable HTTP, and the older one with a stream of server-sent events."""
 
 import json
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -11,10 +12,11 @@ from mcp.client.streamable_http import streamable_http_client
 
 from regnexe_core import PluginError
 from regnexe_plugins.mcp.client.masking import Mask
-from regnexe_plugins.mcp.client.requests import current_request
+from regnexe_plugins.mcp.client.requests import Request, current_request
 from regnexe_plugins.mcp.client.settings import MAX_MESSAGE_BYTES, Settings, check_headers
 
 _MAX_ERROR_BYTES = 2**16
+_NULL_ID = re.compile(rb'"id" ?: ?null')
 
 
 class HttpTransport:
@@ -78,6 +80,8 @@ class HttpTransport:
             request.status = response.status_code
             if self.is_streamable and not is_events:
                 request.has_stray_answer = not _answers(await response.aread(), response.request.content)
+            elif self.is_streamable and isinstance(response.stream, httpx2.AsyncByteStream):
+                response.stream = _WatchedEvents(response.stream, request)
 
 
 def _answers(body: bytes, sent: bytes) -> bool:
@@ -98,6 +102,23 @@ class _LimitedBody(httpx2.AsyncByteStream):
         async for chunk in self._stream:
             if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
                 raise httpx2.ReadError(f"its answer has more than {MAX_MESSAGE_BYTES >> 20} MiB")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+class _WatchedEvents(httpx2.AsyncByteStream):
+    """Notes an error that names no request. The SDK would give it the request's id, as if it settled the call."""
+
+    def __init__(self, stream: httpx2.AsyncByteStream, request: Request) -> None:
+        self._stream, self._request = stream, request
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        recent = b""
+        async for chunk in self._stream:
+            recent = recent[-16:] + chunk  # The id may be split between two chunks.
+            self._request.has_stray_answer |= bool(_NULL_ID.search(recent))
             yield chunk
 
     async def aclose(self) -> None:
