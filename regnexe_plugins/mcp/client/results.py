@@ -46,11 +46,12 @@ def resource_value(result: types.ReadResourceResult) -> str | list[Part]:
     return _joined([_resource_part(each) for each in result.contents])
 
 
-def prompt_parts(result: types.GetPromptResult) -> list[Part]:
-    """Return the messages of a prompt as one task. If they are a dialogue, each is preceded by its role."""
+def prompt_value(result: types.GetPromptResult, rest: str) -> str | list[Part]:
+    """Return a prompt's messages and the rest of the person's words as one task. In a dialogue, each has its role."""
     is_dialogue = any(each.role != "user" for each in result.messages)
     parts = [(each.role, _part(each.content)) for each in result.messages]
-    return [f"{role}: {part}" if is_dialogue and isinstance(part, str) else part for role, part in parts]
+    said = [f"{role}: {part}" if is_dialogue and isinstance(part, str) else part for role, part in parts]
+    return _joined([*said, rest] if rest else said, "\n\n")
 
 
 def _not_repeating(texts: Sequence[str], value: Any) -> list[str]:
@@ -72,9 +73,9 @@ def _parsed(text: str) -> Any:
         return text
 
 
-def _joined(parts: list[Part]) -> str | list[Part]:
+def _joined(parts: list[Part], separator: str = "\n") -> str | list[Part]:
     texts = [each for each in parts if isinstance(each, str)]
-    return "\n".join(texts) if len(texts) == len(parts) else parts
+    return separator.join(texts) if len(texts) == len(parts) else parts
 
 
 def _part(block: types.ContentBlock) -> Part:

@@ -12,7 +12,7 @@ from regnexe_core import Question, Tool, ToolContext, ToolError
 from regnexe_core.extend import Prompt
 from regnexe_plugins.mcp.client.connection import Server
 from regnexe_plugins.mcp.client.listing import Listing, schema_of
-from regnexe_plugins.mcp.client.results import error_text, prompt_parts, resource_value, tool_value
+from regnexe_plugins.mcp.client.results import error_text, prompt_value, resource_value, tool_value
 
 _TEXT = {"type": "string"}
 _SHOWN_OF_A_RESOURCE = {"uri", "uri_template", "name", "description", "mime_type", "size"}
@@ -112,7 +112,7 @@ class Capabilities:
             result = await self._send(
                 _regnexe_context, lambda session, **answers: session.get_prompt(listed.name, values, **answers), True
             )
-            return result if isinstance(result, Question) else [*prompt_parts(result), rest]
+            return result if isinstance(result, Question) else prompt_value(result, rest)
 
         properties = {"task": _TEXT | {"description": "The arguments as one line of text."}}
         properties |= {each.name: _TEXT | {"description": each.description or each.name} for each in declared}

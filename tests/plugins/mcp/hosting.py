@@ -5,7 +5,6 @@ import threading
 from contextlib import contextmanager
 
 import uvicorn
-from starlette.responses import Response
 
 from tests.support.serving import until
 
@@ -25,13 +24,3 @@ def listening(app):
         finally:
             server.should_exit = True
             thread.join()
-
-
-def handshake_only(app):
-    """Make an app act as a server from before revision 2026-07-28, which has sessions."""
-
-    async def older(scope, receive, send):
-        modern = dict(scope.get("headers", ())).get(b"mcp-protocol-version", b"") >= b"2026"
-        await (Response(status_code=400) if modern else app)(scope, receive, send)
-
-    return older

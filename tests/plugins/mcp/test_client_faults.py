@@ -42,7 +42,9 @@ def over_http():
         if message.get("params", {}).get("name") != "write":
             return JSONResponse(answer_to(message))
         delivered.append(wanted := message["params"]["arguments"])
-        return Response(wanted["body"].replace("$ID", json.dumps(message["id"])), wanted["status"], None, wanted["type"])
+        return Response(
+            wanted["body"].replace("$ID", json.dumps(message["id"])), wanted["status"], None, wanted["type"]
+        )
 
     app = Starlette(routes=[Route("/", endpoint, methods=["POST"])])
     with listening(app) as url, with_plugins(mcp_server("s", url=url)).build() as agent:

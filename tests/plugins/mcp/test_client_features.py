@@ -4,13 +4,24 @@ import logging
 from typing import Annotated
 
 import pytest
-from mcp.server.mcpserver import AcceptedElicitation, Audio, Context, Elicit, ElicitationResult, MCPServer, Resolve
+from mcp.server.mcpserver import (
+    AcceptedElicitation,
+    AssistantMessage,
+    Audio,
+    Context,
+    Elicit,
+    ElicitationResult,
+    MCPServer,
+    Resolve,
+    UserMessage,
+)
 from pydantic import BaseModel
 
 from regnexe_core import DirectCall, File, ToolError, agent_subagent, plugin
 from regnexe_core.testing import call
 from regnexe_plugins.mcp import mcp_server
-from tests.plugins.mcp.hosting import handshake_only, listening
+from tests.plugins.mcp.hosting import listening
+from tests.plugins.mcp.sample_server import handshake_only
 from tests.support.agents import everything_in, playing, with_plugins
 
 PDF = b"%PDF-1.4\n\0"
@@ -59,6 +70,10 @@ def travel_server():
     @server.prompt(description="Plan a trip.")
     def plan(city: str, wishes: str = "none") -> str:
         return f"Plan a trip to {city}. Wishes: {wishes}."
+
+    @server.prompt(description="Practise the language.")
+    def practise():
+        return [UserMessage("Hei!"), AssistantMessage("Hello!"), UserMessage(Audio(data=b"RIFF", format="wav"))]
 
     return server
 
@@ -123,7 +138,16 @@ def test_a_prompt_is_a_skill_that_a_person_starts(builder, arguments):
     with agent:
         assert agent.invoke(DirectCall("s.plan", arguments)).final_text == "Planned."
         assert agent.marketplace.resolve("s.plan").type.name == "SKILL"
-    assert "Plan a trip to Oslo. Wishes: no early flights." in model.requests[0].messages[-1].text
+    assert model.requests[0].messages[-1].text == "Plan a trip to Oslo. Wishes: no early flights."
+
+
+def test_a_prompt_keeps_its_roles_its_files_and_the_words_that_are_no_argument(builder):
+    agent, model = playing(builder, ["Practised."])
+    with agent:
+        agent.invoke(DirectCall("s.practise", {"task": "Slowly, please."}))
+    message = model.requests[0].messages[-1]
+    assert message.text.startswith("user: Hei!\n\nassistant: Hello!\n\nSlowly, please.")
+    assert "audio/wav" in repr(message)
 
 
 def test_a_model_can_neither_see_nor_start_a_prompt(builder):

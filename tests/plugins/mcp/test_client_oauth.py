@@ -164,10 +164,10 @@ def test_no_token_reaches_a_journal_an_event_or_a_log(site, case, tmp_path, capl
     with builder.build() as agent:
         try:
             error = str(agent.invoke(DirectCall("s.complain")).error)
-        except ToolError as raised:
+        except PluginError as raised:
             error = str(raised)
         shown = f"{error} {agent.marketplace.problems} {events} {caplog.text}"
-    assert ("Bad token ***" if case in ("user", "client") else "did not connect") in shown
+    assert ("Bad token ***" if case in ("user", "client") else "did not connect") in error
     assert "secret-" not in shown
     assert not any(b"secret-" in each.read_bytes() for each in tmp_path.iterdir())
 

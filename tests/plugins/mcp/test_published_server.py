@@ -11,13 +11,15 @@ from tests.support.programs import PROGRAMS
 
 BIN = PROGRAMS / "conformance/bin"
 pytestmark = pytest.mark.skipif(not (BIN / "mcp-server-everything").exists(), reason=".ci/run installs the server")
+events = []
 
 
 @pytest.fixture(scope="module")
 def agent():
     arguments = [BIN / "mcp-server-everything", "stdio"]
     plugin = mcp_server("e", command=BIN / "node", args=arguments, env={"GIVEN": "yes"}, inherit_env=False)
-    with playing(with_plugins(plugin), lambda request: request.messages[-1].text)[0] as agent:
+    builder = with_plugins(plugin).with_event_listener(events.append)
+    with playing(builder, lambda request: request.messages[-1].text)[0] as agent:
         agent.connect()
         yield agent
 
@@ -40,7 +42,7 @@ def test_structured_results_and_images_keep_their_kind(agent):
 
 
 def test_progress_is_reported(agent):
-    events = agent.stream(DirectCall("e.trigger-long-running-operation", {"duration": 0.3, "steps": 3}))
+    agent.invoke(DirectCall("e.trigger-long-running-operation", {"duration": 0.3, "steps": 3}))
     assert [each.data["text"] for each in events if each.type == "tool_progress"][:2] == ["1/3", "2/3"]
 
 
@@ -52,7 +54,8 @@ def test_resources_are_listed_and_read(agent):
 
 
 def test_a_prompt_starts_a_run(agent):
-    assert "Oslo, Viken" in agent.invoke(DirectCall("e.args-prompt", {"task": "Oslo Viken"})).final_text
+    result = agent.invoke(DirectCall("e.args-prompt", {"task": "Oslo Viken"}))
+    assert result.final_text == "What's weather in Oslo, Viken?"
 
 
 def test_its_form_is_a_question(agent):

@@ -26,6 +26,11 @@ from tests.support.command_line import COMMAND, WEATHER
 PNG = b"\x89PNG\r\n\x1a\n\0"
 TOKENS = {each: f"token-of-{each}" for each in ("ann", "lena", "harry")}
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+WRITTEN = {
+    "type": "object",
+    "properties": {"place": {"$ref": "#/$defs/Place"}},
+    "$defs": {"Place": {"type": "object", "properties": {"city": {"type": "string"}}}},
+}
 both_revisions = pytest.mark.parametrize("mode", ["legacy", "auto"])
 
 
@@ -79,6 +84,7 @@ class Payroll:
 def office(tmp_path_factory):
     shop = Shop()
     builder = with_plugins(shop, Payroll).with_model(ScriptedModel(by_task(Refund=call("shop.refund", order=8))))
+    builder.with_tool(Tool(name="locate", description="Find a place.", parameters=WRITTEN, handler=lambda place: ""))
     for name in ("greet", "dismiss"):
         folder = tmp_path_factory.mktemp("skills") / name
         folder.mkdir()
@@ -203,9 +209,9 @@ async def test_schemas_keep_their_defs_and_results_are_structured_or_files(offic
     oslo, rome = {"city": "Oslo"}, {"city": "Rome"}
     async with connect(office.url, "ann", mode=mode) as client:
         tools = {each.name: each for each in (await client.list_tools()).tools}
-        turned = await client.call_tool("shop__turn", {"parcel": {"sender": oslo, "receiver": rome}})
+        turned = await client.call_tool("shop__turn", {"sender": oslo, "receiver": rome})
         [image] = [each for each in (await client.call_tool("shop__chart")).content if each.type == "image"]
-    assert tools["shop__turn"].input_schema["$defs"]["Parcel"]["properties"]["sender"] == {"$ref": "#/$defs/Address"}
+    assert tools["locate"].input_schema == WRITTEN
     assert tools["shop__turn"].output_schema["required"] == ["sender", "receiver"]
     assert tools["shop__whoami"].output_schema is None
     assert turned.structured_content == {"sender": rome, "receiver": oslo}
@@ -243,11 +249,16 @@ async def test_a_client_is_told_when_its_tools_change(office, mode):
             await anext(aiter(changes))
             told.set()
 
-    async with connect(office.url, "ann", mode=mode, message_handler=on_message) as client, asyncio.TaskGroup() as group:
+    async with (
+        connect(office.url, "ann", mode=mode, message_handler=on_message) as client,
+        asyncio.TaskGroup() as group,
+    ):
         if mode == "auto":
             group.create_task(listen(client))
         while not told.is_set():  # A change that comes before the client's stream is open is not announced.
-            office.agent.marketplace.install(Tool(name=(name := next(names)), description="New.", handler=lambda: "new"))
+            office.agent.marketplace.install(
+                Tool(name=(name := next(names)), description="New.", handler=lambda: "new")
+            )
             await asyncio.sleep(0.3)
         assert text(await client.call_tool(name)) == "new"
 

@@ -1,4 +1,4 @@
-# docs/guides/mcp-conformance.md gives the reason for each.
+# docs/reference/mcp-conformance.md gives the reason for each.
 server:
   - logging-set-level
   - tools-call-with-logging
