@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from regnexe_core.errors import RegnexeError
+from regnexe_core.errors import PluginError, RegnexeError
 from regnexe_core.journal.records import Direct, Turn
 from regnexe_core.journal.store import SessionKey
 from regnexe_core.models.messages import Message, ToolCall, ToolResult
@@ -80,7 +80,11 @@ async def screened(services: AgentServices, step: GoalStep) -> GoalStep:
 
 async def direct_call(services: AgentServices, key: SessionKey, goal: DirectCall) -> tuple[str, Direct, list[File]]:
     """Return a person's call in words, in the form that the journal keeps, and the files among its arguments."""
-    capability = (await services.marketplace_for(key.user_id)).resolve(goal.capability_id)
+    marketplace = await services.marketplace_for(key.user_id)
+    why_down = services.tool_sources.why_down(goal.capability_id)
+    if why_down and not marketplace.find(goal.capability_id) and marketplace._may_know_of(goal.capability_id):
+        raise PluginError(why_down)
+    capability = marketplace.resolve(goal.capability_id)
     arguments, files = plain_arguments(goal.arguments)
     is_tool = capability.type is CapabilityType.MCP_TOOL
     said = json.dumps(arguments, ensure_ascii=False) if is_tool else str(arguments.setdefault("task", ""))
