@@ -4,6 +4,7 @@ import logging
 from typing import Annotated
 
 import pytest
+from mcp import types
 from mcp.server.mcpserver import (
     AcceptedElicitation,
     AssistantMessage,
@@ -46,6 +47,15 @@ def travel_server():
             return seat.action
         bookings.append(f"{city}, row {seat.data.row}, {seat.data.meal}")
         return bookings[-1]
+
+    @server.tool()
+    async def pay(ctx: Context) -> str | types.InputRequiredResult:
+        page = {"message": "Pay here.", "url": "https://pay.example/1"}
+        if ctx.protocol_version < "2026":
+            return (await ctx.elicit_url(**page, elicitation_id="1")).action
+        if ctx.input_responses:
+            return ctx.input_responses["page"].action
+        return types.InputRequiredResult(input_requests={"page": types.ElicitRequest(params=page | {"mode": "url"})})
 
     @server.tool()
     def revision(ctx: Context) -> str:
@@ -167,6 +177,14 @@ def test_elicitation_is_a_question_whose_answer_reaches_the_server(builder):
             waiting.respond({"row": "window"})
         assert session.resume(waiting.respond({"row": 7})).final_text == "Oslo, row 7, fish"
     assert bookings == ["Oslo, row 7, fish"]
+
+
+def test_a_page_to_visit_is_shown_to_the_user(builder):
+    with builder.build() as agent:
+        session = agent.create_session()
+        [waiting] = session.invoke(DirectCall("s.pay")).pending
+        assert waiting.question.startswith("Pay here.") and waiting.question.endswith("https://pay.example/1")
+        assert session.resume(waiting.respond(True)).final_text == "accept"
 
 
 def test_the_server_is_told_when_the_user_declines(builder):

@@ -178,6 +178,14 @@ async def test_gates_ask_at_any_depth_and_leave_no_session_waiting(folder, mode)
         assert [await agent.apending(session_id=each.session_id) for each in await agent.asessions()] == [[]] * 5
 
 
+async def test_a_call_that_needs_a_second_person_is_refused_over_stdio(folder):
+    (folder / "regnexe.toml").write_text('[roles]\ndefault = ["lead"]\n[approvers]\n"shop.refund" = ["lead"]\n')
+    person = Person("accept")
+    async with connect(folder, elicitation_callback=person) as client:
+        assert "second person" in text(await client.call_tool("shop__refund", {"order": "1"}), error=True)
+    assert (person.questions, ledger(folder)) == ([], [])
+
+
 async def test_answer_counts_once_for_its_own_call_and_the_oldest_expires(folder):
     async with connect(folder, elicitation_callback=Person()) as client:
 

@@ -5,7 +5,7 @@ import base64
 import re
 import signal
 import subprocess
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from types import SimpleNamespace
 
 import httpx2
@@ -90,6 +90,7 @@ def office(tmp_path_factory):
         folder.mkdir()
         (folder / "SKILL.md").write_text(f"---\nname: {name}\ndescription: Talk.\narguments: [who]\n---\n{name} $who.")
         (folder / "tone.md").write_text("Be kind.")
+        (folder / "regnexe.toml").write_text('[server.tokens]\nann = "her-token"')
         (folder / "logo.png").write_bytes(PNG)
         (folder.parent / "outside.txt").write_text("Not part of the skill.")
         builder.with_directory(folder)
@@ -229,38 +230,49 @@ async def test_skills_are_prompts_and_their_files_are_resources(office, mode):
         assert uris == ["skill://greet/logo.png", "skill://greet/tone.md"]
         logo, tone = [(await client.read_resource(each)).contents[0] for each in uris]
         assert (base64.b64decode(logo.blob), tone.text) == (PNG, "Be kind.")
-        for path in ("../outside.txt", "%2e%2e/outside.txt", "missing.md"):
+        for path in ("../outside.txt", "%2e%2e/outside.txt", "missing.md", "regnexe.toml"):
             with pytest.raises(MCPError, match="not found"):
                 await client.read_resource(f"skill://greet/{path}")
         with pytest.raises(MCPError, match="needs: who"):
             await client.get_prompt("greet")
 
 
+@asynccontextmanager
+async def hearing(url, user, mode):
+    """Give the set of the notifications that a user's client has had."""
+    heard = set()
+
+    async def note(message):
+        heard.add(type(message).__name__.removesuffix("ListChangedNotification"))
+
+    async with connect(url, user, mode=mode, message_handler=note) as client:
+        lists = {f"{each}_list_changed": True for each in ("tools", "prompts", "resources")}
+        async with client.listen(**lists) if mode == "auto" else nullcontext():
+            yield heard
+
+
 @both_revisions
-async def test_a_client_is_told_when_its_tools_change(office, mode):
-    told, names = asyncio.Event(), (f"added_{mode}_{number}" for number in range(100))
+async def test_a_change_of_the_lists_is_told_to_the_users_who_can_see_it(office, mode):
+    marketplace = office.agent.marketplace
+    async with hearing(office.url, "harry", mode) as harry, hearing(office.url, "ann", mode) as ann:
+        async with asyncio.timeout(60):
+            while harry != {"Tool", "Prompt", "Resource"}:  # A change is not told until the client's stream is open.
+                for change in (marketplace.disable, marketplace.enable):
+                    change("dismiss")
+                    await asyncio.sleep(0.4)
+        assert ann == set()
 
-    async def on_message(message):
-        if isinstance(message, types.ToolListChangedNotification):
-            told.set()
 
-    async def listen(client):
-        async with client.listen(tools_list_changed=True) as changes:
-            await anext(aiter(changes))
-            told.set()
-
-    async with (
-        connect(office.url, "ann", mode=mode, message_handler=on_message) as client,
-        asyncio.TaskGroup() as group,
-    ):
-        if mode == "auto":
-            group.create_task(listen(client))
-        while not told.is_set():  # A change that comes before the client's stream is open is not announced.
-            office.agent.marketplace.install(
-                Tool(name=(name := next(names)), description="New.", handler=lambda: "new")
-            )
-            await asyncio.sleep(0.3)
-        assert text(await client.call_tool(name)) == "new"
+@pytest.mark.parametrize("verdict", ["approve", "reject"])
+async def test_a_repeated_call_carries_out_a_decision_that_was_only_recorded(office, verdict):
+    office.refunds.clear()
+    async with connect(office.url, "ann") as client:
+        await client.call_tool("shop__refund", {"order": 9})
+        [approval] = await office.agent.aapprovals("lena")
+        session = office.agent.create_session("default", "ann", approval.session_id)
+        await session.adecide(getattr(approval, verdict)(by="lena"))
+        assert (await client.call_tool("shop__refund", {"order": 9})).is_error is (verdict == "reject")
+    assert office.refunds == ([9] if verdict == "approve" else [])
 
 
 @both_revisions
