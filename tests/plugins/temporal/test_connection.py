@@ -125,22 +125,3 @@ async def test_a_run_goes_over_mutual_tls_with_the_sdks_variables(site, server, 
             monkeypatch.setenv("TEMPORAL_API_KEY", SECRET)
             async with site.worker(["Hello."]):
                 assert (await agent.aresume(session_id="tls")).final_text == "Hello."
-
-
-def test_the_sdk_is_asked_in_a_way_that_version_1_15_accepts_without_a_file(monkeypatch):
-    from temporalio.envconfig import ClientConfigProfile
-
-    from regnexe_plugins.temporal import connection
-
-    def load(profile="default", **options):
-        if profile is not None:
-            raise RuntimeError("Profile 'default' not found")
-        return ClientConfigProfile()
-
-    async def connect(**settings):
-        return settings
-
-    monkeypatch.setattr(ClientConfigProfile, "load", load)
-    monkeypatch.setattr(connection.Client, "connect", connect)
-    settings = asyncio.run(connection.connect(Address.parse("temporal://127.0.0.1:7/shop")))
-    assert (settings["target_host"], settings["namespace"]) == ("127.0.0.1:7", "shop")

@@ -40,7 +40,7 @@ def by_branch(records):
     """Each run's and each call's records in their order, without what must differ between two sessions."""
     branches = {}
     for record in records:
-        kept = {name: value for name, value in record.items() if name not in {"at", "nonce", "approval", "terms"}}
+        kept = {name: value for name, value in record.items() if name not in {"at", "nonce", "approval", "settings"}}
         branches.setdefault(record.get("call") or record.get("run"), []).append(kept)
     return branches
 
