@@ -30,8 +30,9 @@ chat: $(AGENT)
 serve: $(AGENT) .venv/has-server
 	@$(WITH_MODEL) $(BIN)/regnexe serve
 
+# The tests start hundreds of processes, and each would compile Regnexe anew if it could not keep its bytecode.
 test: .venv/has-test
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest $(PYTEST_ARGS)
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .

@@ -19,7 +19,18 @@ from regnexe_plugins import builtin_plugins
 from regnexe_plugins.server import create_app
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
-PLUGINS = ["filesystem", "mcp", "orchestration", "otel", "postgres", "server", "shell", "temporal"]
+PLUGINS = [
+    "evaluation",
+    "filesystem",
+    "isolation",
+    "mcp",
+    "orchestration",
+    "otel",
+    "postgres",
+    "server",
+    "shell",
+    "temporal",
+]
 MODULES = ["regnexe_core", "regnexe_core.extend", "regnexe_core.testing", "regnexe_plugins"]
 MODULES += [f"regnexe_plugins.{name}" for name in PLUGINS]
 

@@ -25,6 +25,7 @@ SUITES = {
         **{workload: [*OURS, *PEERS] for workload in TARGETS},
         # regnexe-py stops at 11 tool calls in a row, and needs a minute or more for 500 runs.
         **{workload: [*OURS, "agno", "openai_agents", "pydantic_ai"] for workload in ("steps100", "conc500")},
+        "tools1000": [*OURS, *PEERS, "pydantic_ai:deferred"],
     },
     "scale": {
         **{workload: ["regnexe", "floor"] for workload in ("steps10", "steps100", "steps1000")},

@@ -20,7 +20,7 @@ HANDOVER_SECONDS = 5
 async def lease(journal: Journal, *, while_waiting: Callable[[], None] | None = None) -> AsyncIterator[Claim]:
     """Hold the session's lease for the time of a `with` block. Raises `SessionError` if someone else holds it.
 
-    Given `while_waiting`, it waits for the lease instead, and calls that function between attempts so that it can raise.
+    Given `while_waiting`, it waits for the lease instead. It calls that function, which may raise, between attempts.
     """
     began = time.monotonic()
     while (claim := await journal.store.claim(journal.key)) is None:
