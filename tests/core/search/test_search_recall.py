@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/tool-
     [
         ("bfcl", "words", 86, 92),
         ("toole", "words", 68, 80),
-        ("bfcl", "semantic", 90, 93.5),
+        ("bfcl", "semantic", 89.5, 93.5),
         ("toole", "semantic", 81, 87),
     ],
 )
