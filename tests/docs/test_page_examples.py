@@ -162,6 +162,6 @@ def test_the_examples_of_a_page_run(page, scripted_model, tmp_path, monkeypatch,
 
 
 NOT_YET_RUNNABLE = {
-    *("deployment", "mcp-client", "-"),
+    *("deployment", "-"),
     *("stores", "temporal"),
 }
