@@ -17,7 +17,7 @@ from regnexe_core.cli.files import deliver, make_folder
 from regnexe_core.cli.formats import usage_summary
 from regnexe_core.cli.options import SessionOptions
 from regnexe_core.plugins.descriptors import plugin_of
-from regnexe_core.runtime.approvals import TEXT_SCHEMA
+from regnexe_core.runtime.approvals import answer_hint
 from regnexe_core.runtime.events import Listener
 from regnexe_core.runtime.rules import names_in
 
@@ -207,9 +207,8 @@ def describe(approval: Approval) -> str:
     lines = [output.line(f"  {approval.id}  {approval.capability_id} {arguments}{inside} ({approval.reason}{doubt})")]
     if approval.question:
         lines.append(output.quoted(approval.question, "    "))
-    lines += [
-        output.line(f"    {each}") for each in (approval.detail, who_decides(approval), answer_hint(approval)) if each
-    ]
+    notes = approval.detail, who_decides(approval), answer_hint(approval.answer_schema)
+    lines += [output.line(f"    {each}") for each in notes if each]
     return "\n".join(lines)
 
 
@@ -220,16 +219,3 @@ def who_decides(approval: Approval) -> str:
     if not approval.approvers:
         return "Its approvers rule names no role, so nobody can decide it."
     return f"Someone other than {approval.user_id} must decide, with the role {' or '.join(approval.approvers)}."
-
-
-def answer_hint(approval: Approval) -> str:
-    """Return a sentence about the form that the answer to a question must have, or "" if any text will do."""
-    schema = approval.answer_schema
-    if schema is None or schema == TEXT_SCHEMA:
-        return ""
-    if "enum" in schema:
-        return f"Answer with one of: {', '.join(map(str, schema['enum']))}."
-    plain = {"integer": "a whole number", "number": "a number", "boolean": "true or false"}
-    if schema.keys() == {"type"} and str(schema["type"]) in plain:
-        return f"Answer with {plain[schema['type']]}."
-    return f"The answer must fit this JSON Schema: {json.dumps(schema, ensure_ascii=False)}"

@@ -1,7 +1,8 @@
 """A call that waits for a person, and what that person can say."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +12,13 @@ from regnexe_core.journal.records import ApprovalRequested, Decided, Reason, Ver
 from regnexe_core.journal.state import Call
 from regnexe_core.journal.store import SessionKey
 from regnexe_core.models.messages import Json
-from regnexe_core.plugins.results import result_text
-from regnexe_core.runtime.structured_output import BadOutput, Output
+from regnexe_core.plugins.results import result_text, to_content
+from regnexe_core.runtime.structured_output import BadOutput, NotJson, Output
 
 MAX_NOTE_CHARS = 10_000
 TEXT_SCHEMA = {"type": "string"}
+_YES_AND_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
+_PLAIN_FORMS = {"integer": "a whole number", "number": "a number", "boolean": "yes or no"}
 
 
 @dataclass(frozen=True)
@@ -74,10 +77,12 @@ class Approval:
     def respond(self, result: Any, *, by: str | None = None, note: str = "") -> Decision:
         """Answer the question, or give the model this as the result of a call that then does not run.
 
-        Raises `ToolError` if an answer does not fit the question's type.
+        Raises `ToolError` if an answer does not fit the question's type, or if `result` holds a file.
         """
-        text = result_text(result)
-        return self._decide("respond", by, note, checked_answer(text, self.answer_schema))
+        content = to_content(result)
+        if content.files:
+            raise ToolError("A response cannot hold a file. Attach it with files=, to a goal or to steer().")
+        return self._decide("respond", by, note, checked_answer(content.text, self.answer_schema))
 
     def _decide(
         self, verdict: Verdict, by: str | None, note: str, text: str = "", arguments: Json | None = None
@@ -93,10 +98,40 @@ def checked_answer(text: str, schema: Json | None) -> str:
     """Return the answer to a question in its plain form, or raise `ToolError`. Without a schema any text will do."""
     if schema is None or schema == TEXT_SCHEMA:
         return text
+    output = Output(schema)
     try:
-        return result_text(Output(schema).parse(text))
-    except BadOutput as fault:
-        raise ToolError(f"That answer does not fit the question: {fault}.") from None
+        return result_text(output.parse(text))
+    except BadOutput as error:
+        fault = error
+    for meaning in _meanings(text, schema):
+        with suppress(BadOutput):
+            return result_text(output.parse(json.dumps(meaning)))
+    # Someone who types a word in place of a number is not helped by what the JSON parser says.
+    reason = "" if isinstance(fault, NotJson) or "enum" in schema else f": {fault}"
+    raise ToolError(f"That answer does not fit the question{reason}. {answer_hint(schema)}")
+
+
+def _meanings(text: str, schema: Json) -> Iterator[str | bool]:
+    """Yield what a person may mean by an answer that does not fit as it stands: a choice in any case, or yes or no."""
+    word = text.strip().casefold()
+    choices = [each for option in (schema, *schema.get("anyOf", ())) for each in option.get("enum", ())]
+    if len(alike := [each for each in choices if isinstance(each, str) and each.casefold() == word]) == 1:
+        yield alike[0]
+    if (truth := _YES_AND_NO.get(word.rstrip(".!"))) is not None:
+        yield truth
+
+
+def answer_hint(schema: Json | None) -> str:
+    """Return a sentence about the form that the answer to a question must have, or "" if any text will do."""
+    if schema is None or schema == TEXT_SCHEMA:
+        return ""
+    if "enum" in schema:
+        return f"Answer with one of: {', '.join(map(str, schema['enum']))}."
+    if schema == {"type": "string", "format": "date"}:
+        return "Answer with a date, as YYYY-MM-DD."
+    if schema.keys() == {"type"} and str(schema["type"]) in _PLAIN_FORMS:
+        return f"Answer with {_PLAIN_FORMS[schema['type']]}."
+    return f"The answer must fit this JSON Schema: {json.dumps(schema, ensure_ascii=False)}"
 
 
 def approval_of(call: Call, key: SessionKey) -> Approval:

@@ -24,6 +24,10 @@ class BadOutput(Exception):
     """An answer does not fit its type. The message says how."""
 
 
+class NotJson(BadOutput):
+    """An answer that must be JSON is not."""
+
+
 @dataclass(frozen=True)
 class Output:
     """A JSON Schema, with its Python type where this process knows it. The journal keeps only the schema."""
@@ -72,7 +76,7 @@ class Output:
         except ValidationError as error:
             raise BadOutput("; ".join(validation_faults(error))) from None
         except (ValueError, RecursionError) as error:
-            raise BadOutput(f"it is not JSON ({error})") from None
+            raise NotJson(f"it is not JSON ({error})") from None
         if faults := schema_checker(self.schema, check_formats=True)(value):
             raise BadOutput("; ".join(faults))
         return value

@@ -9,7 +9,7 @@ from rich.cells import chop_cells
 from rich.text import Text
 
 from regnexe_core import Approval
-from regnexe_core.cli.run_report import answer_hint
+from regnexe_core.runtime.approvals import answer_hint
 
 _UNKNOWN = (
     "This call started before and may have taken effect. Yes runs it a second time. "
@@ -32,7 +32,11 @@ def preview(approval: Approval, others: int, width: int) -> Iterator[Text]:
         yield from _in_margin((("", line, "") for line in approval.question.splitlines()), width)
     else:
         yield from _in_margin(_rows(approval.arguments), width)
-    notes = [approval.detail, answer_hint(approval), _UNKNOWN if approval.reason == "outcome_unknown" else ""]
+    notes = [
+        approval.detail,
+        answer_hint(approval.answer_schema),
+        _UNKNOWN if approval.reason == "outcome_unknown" else "",
+    ]
     yield from (Text(_on_one_line(note), "yellow") for note in notes if note)
 
 

@@ -80,7 +80,7 @@ async def _checked(services: AgentServices, journal: Journal, decision: Decision
         raise SessionError(f"This session has no approval {record.approval}. List those that wait with pending().")
     if request.reason == "question":
         if record.verdict in ("approve", "edit"):
-            raise SessionError("This is a question. Answer it with respond(), or decline it with reject().")
+            raise SessionError("This is a question. Answer it with 'respond', or decline it with 'reject'.")
         text = record.text and (await screened(services, GoalStep(record.text, key))).text
         return replace(
             record, text=checked_answer(text, request.answer_schema) if record.verdict == "respond" else text
@@ -92,7 +92,7 @@ async def _checked(services: AgentServices, journal: Journal, decision: Decision
     if approvers is not None:
         roles = await services.roles_of(record.by) if record.by else frozenset()
         if not _is_second_person(approvers, record.by, roles, key.user_id):
-            who = f"{record.by!r} may not." if record.by else "Say who decides, with by=."
+            who = f"{record.by!r} may not." if record.by else "Say who decides, with by= in code or --by in a command."
             needed = " or ".join(map(repr, approvers)) or "that all of its rules name"
             raise AccessError(
                 f"Only someone other than {key.user_id!r}, with the role {needed}, may decide this call of "

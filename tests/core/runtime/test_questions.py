@@ -59,7 +59,13 @@ def test_the_answer_becomes_the_result_and_the_tool_does_not_run_again(goal, pat
         (int, " 7 ", "7", "seven"),
         (int, 7, "7", 7.5),
         (bool, True, "true", "perhaps"),
+        (bool, "Yes.", "true", "yes and no"),
+        (bool | None, " n ", "false", "1"),
+        (int, "7", "7", "yes"),
         (Literal["red", "blue"], "red", "red", "green"),
+        (Literal["Red", "blue"], "RED", "Red", "re"),
+        (Literal["Yes", "No"], "no", "No", "false"),
+        (Literal["Red", "red"], "red", "red", "RED"),
         (date, date(2026, 1, 2), "2026-01-02", "soon"),
         (list[int], "[1, 2]", "[1,2]", ["a"]),
         (Address, Address("Rome"), '{"city":"Rome"}', {"town": "Rome"}),
@@ -72,6 +78,23 @@ def test_an_answer_must_fit_its_type(answer_type, good, recorded, bad):
     with pytest.raises(ToolError, match="does not fit"):
         question.respond(bad)
     assert desk.session.resume(question.respond(good)).final_text.replace(" ", "") == recorded
+
+
+@pytest.mark.parametrize(
+    ("answer_type", "hint"),
+    [(int, "a whole number"), (bool, "yes or no"), (Literal["a", "b"], "one of: a, b")],
+)
+def test_an_answer_that_is_refused_says_what_would_fit(answer_type, hint):
+    [question] = Desk(answer_type).session.invoke("Go").pending
+    with pytest.raises(ToolError) as refused:
+        question.respond("perhaps")
+    assert str(refused.value) == f"That answer does not fit the question. Answer with {hint}."
+
+
+def test_a_file_in_a_response_is_refused_and_not_reduced_to_its_name():
+    [question] = Desk().session.invoke("Go").pending
+    with pytest.raises(ToolError, match="cannot hold a file"):
+        question.respond(["Here", File(b"7", "text/plain")])
 
 
 def test_a_goal_is_the_answer_while_only_one_question_waits():
