@@ -74,14 +74,19 @@ class ChatReply:
 
     def _notice(self, result: AgentResult) -> str:
         match result.status, result.pending:
-            case "interrupted", [Approval(question=str(question), id=id)]:
+            case "interrupted", [Approval(question=str(question), id=id, answer_schema=schema)]:
+                if choices := (schema or {}).get("enum"):
+                    question += f"\n\nAnswer with one of: {_escape_markdown(', '.join(map(str, choices)))}."
                 return f"{question}\n\n[Your next message answers question {id} of session {result.session_id}.]"
             case "interrupted", pending:
                 calls = "\n\n".join(map(_describe, pending))
+                awaited = "answers" if all(each.question for each in pending) else "approval"
+                # A session's own route is closed to a second person.
+                needs_another = any(each.approvers for each in pending)
+                route = "approvals/ID" if needs_another else f"sessions/{result.session_id}/decisions"
                 return (
-                    f"This run waits for approval in session {result.session_id}:\n\n{calls}\n\n"
-                    f"Decide in the console at {self._server_url} or with "
-                    f"`POST {self._server_url}api/sessions/{result.session_id}/decisions`. "
+                    f"This run waits for {awaited} in session {result.session_id}:\n\n{calls}\n\n"
+                    f"Decide in the console at {self._server_url} or with `POST {self._server_url}api/{route}`. "
                     "The run then goes on in that session. A message here decides nothing."
                 )
             case "limit" | "error", _:

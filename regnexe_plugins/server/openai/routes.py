@@ -51,8 +51,10 @@ async def complete_chat(request: Request, runs: ServerRuns, user_id: User, body:
 
 
 async def _session_that_asked(runs: Runs, user_id: str, turns: Sequence[ChatTurn]) -> Session | None:
-    """Return the session in which the question waits that the message before the last one asked, if it did."""
-    if len(turns) < 2 or turns[-2].role != "assistant" or not (asked := QUESTION_NOTICE.search(turns[-2].text[-200:])):
+    """Return the session that asked the conversation's latest question, if that question still waits."""
+    # A chat client keeps an answer that was refused, and perhaps the error, so the question may be further back.
+    notices = (QUESTION_NOTICE.search(each.text[-200:]) for each in reversed(turns) if each.role == "assistant")
+    if not (asked := next(filter(None, notices), None)):
         return None
     session = runs.session(user_id, asked[2])
     return session if [each.id for each in await session.apending() if each.question] == [asked[1]] else None

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 from base64 import b64encode
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ import pytest
 from regnexe_core import File, ModelError, RegnexeAgentBuilder
 from regnexe_core.extend import Reply, Text, Usage
 from regnexe_core.testing import ScriptedModel, call
+from regnexe_plugins.orchestration import Orchestration
 from regnexe_plugins.server import streams
 from tests.support.served_office import CHART, Office
 from tests.support.serving import hosted, until
@@ -226,6 +228,34 @@ def test_the_next_message_answers_a_question_in_the_session_that_asked_it(chat, 
         chat.ask(stream, [*asked, {"role": "user", "content": "The red one"}])
     assert chat.ask(stream, [*asked, {"role": "user", "content": "7"}]) == ("Order 7 it is.", "stop", session)
     assert chat.model.requests[-1].messages[-1].text == "7"
+
+
+@pytest.mark.parametrize("error", [[], [{"role": "assistant", "content": "Error 422"}]])
+def test_a_question_is_still_answered_when_the_client_keeps_a_refused_answer(chat, error):
+    chat.model.play([call("office.choose_order"), "Order 7 it is.", "You are welcome."])
+    question, _, session = chat.ask(False)
+    refused = [*HELLO, {"role": "assistant", "content": question}, {"role": "user", "content": "The red one"}, *error]
+    answered = [*refused, {"role": "user", "content": "7"}]
+    assert chat.ask(False, answered) == ("Order 7 it is.", "stop", session)
+    later = [*answered, {"role": "assistant", "content": "Order 7 it is."}, {"role": "user", "content": "Thanks"}]
+    assert chat.ask(False, later)[2] != session
+
+
+def test_a_reply_shows_the_choices_of_a_question_and_the_route_that_a_second_person_can_use():
+    model = ScriptedModel([call("orchestration.ask_user", question="Room?", choices=["single", "double"])])
+    builder = RegnexeAgentBuilder().with_model(model).with_plugin(Office(), Orchestration())
+    with hosted(builder.with_roles({"bob": ["lead"]}).with_approvers({"office.refund": ["lead"]})) as users:
+
+        def reply():
+            completion = users["ann"].post("/v1/chat/completions", json={"messages": HELLO}).json()
+            return completion["choices"][0]["message"]["content"]
+
+        assert reply().startswith("Room?\n\nAnswer with one of: single, double.\n\n[Your next")
+        model.play([call("office.refund", order=7), "Done."])
+        route = re.search("`POST (.*)ID`", reply())[1]
+        (approval,) = users["bob"].get("/api/approvals").json()
+        decided = users["bob"].post(route + approval["id"], json={"verdict": "approve", "wait": True})
+        assert decided.json()["status"] == "completed"
 
 
 @both_ways
