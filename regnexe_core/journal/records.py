@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, get_args
 from pydantic import ConfigDict, TypeAdapter
 
 from regnexe_core.errors import RegnexeError, UnreadableJournal
+from regnexe_core.journal.media_types import true_media_type
 from regnexe_core.journal.settings import RunSettings, Strategy
 from regnexe_core.models.messages import Json, Reply, ToolCall, ToolResult, Usage
 from regnexe_core.plugins.files import File
@@ -38,7 +39,7 @@ class FileRef:
 
 
 def reference_to(file: File) -> FileRef:
-    return FileRef(file.digest, file.media_type, file.name, len(file.data))
+    return FileRef(file.digest, true_media_type(file), file.name, len(file.data))
 
 
 @dataclass(frozen=True)

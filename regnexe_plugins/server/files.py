@@ -11,6 +11,8 @@ from regnexe_core.extend import MAX_FILE_BYTES, media_type_of
 
 DATA_URL = re.compile(r"data:(?P<type>[^;,]{0,255})(?:;[^,]{0,255}?)??(?P<base64>;base64)?,", re.IGNORECASE)
 OTHER_URL = re.compile(r"[\w+.-]{1,32}:")
+UNKNOWN_TYPE = "application/octet-stream"
+"""What browsers and other clients send when they do not know a file's type. The name may say more."""
 DOWNLOAD_HEADERS = {
     # A file may be a web page that a tool or a stranger wrote. These keep a browser from running it as ours.
     "Content-Security-Policy": "sandbox; default-src 'none'",
@@ -33,6 +35,8 @@ def decode_file(data: str, media_type: str, name: str, where: str) -> File:
     data = "".join(data.split())  # Tools such as base64(1) break their output into lines.
     if (size := len(data) * 3 // 4 - data[-2:].count("=")) > MAX_FILE_BYTES:
         raise HTTPException(413, f"{where} has {size:,} bytes, and a file may have {MAX_FILE_BYTES:,}.")
+    if media_type.lower() == UNKNOWN_TYPE:
+        media_type = ""
     try:
         return File(binascii.a2b_base64(data, strict_mode=True), media_type or media_type_of(name), name)
     except ValueError as error:

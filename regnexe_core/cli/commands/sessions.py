@@ -9,7 +9,7 @@ from regnexe_core import Session, SessionError
 from regnexe_core.agent.console_listener import one_line
 from regnexe_core.cli import event_tree, model_requests, output
 from regnexe_core.cli.commands.replay import replay
-from regnexe_core.cli.files import SaveFolder, deliver, make_folder, returned_files
+from regnexe_core.cli.files import Attachments, SaveFolder, deliver, make_folder, read_files, returned_files
 from regnexe_core.cli.find_sessions import bare_agent, existing, identity, label, read_export
 from regnexe_core.cli.formats import OlderThan, counted, dollars, local_time, parse_duration
 from regnexe_core.cli.options import Command, SessionOptions
@@ -165,12 +165,13 @@ def steer(
     options: SessionOptions,
     id: Id,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="The further instruction, in quotes.")],
+    files: Attachments = None,
 ) -> None:
     """Give an unfinished run a further instruction, wherever it is at work."""
     # Unlike the other commands here, this one loads the plugins: their middleware may redact what a user says.
     with options.inspecting_builder().with_store(options.store_url()).build() as agent:
         session = existing(agent, options, id)
-        session.steer(text)
+        session.steer(text, files=read_files(files))
     _confirm(options, session, f"The next model request in {label(session)} will hold this instruction.")
 
 

@@ -230,10 +230,10 @@ class ModelRequester:
         return Message(message.role, tuple(parts))
 
     def _can_show(self, file: FileRef, model: Model) -> bool:
-        """A text file that is longer than a tool's result may be is only described, so that a tool can take it."""
+        """An empty file is only described. So is a text longer than a tool's result may be, for a tool to take."""
         if is_text(file.media_type) and file.size > self.context.settings.history.max_result_chars:
             return False
-        return is_read(file.media_type, model.reads)
+        return file.size > 0 and is_read(file.media_type, model.reads)
 
 
 def _priced(model: Model, reply: object) -> Reply:

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tests.support.command_line import as_json, printed, regnexe, succeeded
+from tests.support.command_line import WEATHER, as_json, printed, regnexe, succeeded
 from tests.support.model_server import ModelServer, call
 
 COPIER = """
@@ -48,3 +48,12 @@ def test_call_takes_and_saves_files(tools):
     arguments = json.dumps({"source": "data/in.txt", "names": ["a.txt"]})
     assert as_json("call", "copy", arguments, "--file", "data/in.txt", "--save", ".", *tools(COPIER)) == ["a.txt"]
     assert Path("a.txt").read_text() == "xa.txt"
+
+
+def test_a_file_can_come_with_a_steering_instruction():
+    Path("dates.txt").write_text("In May")
+    with ModelServer([call("weather.book", city="Oslo"), "Booked."]) as server:
+        stopped = regnexe("run", "Book Oslo.", "--session", "s", *WEATHER, env=server.env)
+        succeeded(regnexe("sessions", "steer", "s", "See my dates.", "-f", "dates.txt"))
+        succeeded(regnexe(*printed(stopped, "approvals approve"), env=server.env))
+    assert "In May" in str(server.requests[-1])

@@ -122,3 +122,22 @@ def test_bad_files_are_refused_and_nothing_is_recorded(files, words):
     with pytest.raises(RegnexeError, match=words):
         agent.invoke("Look.", files=files)
     assert agent.sessions() == []
+
+
+@pytest.mark.parametrize(
+    ("data", "given", "sent"),
+    [
+        (b"\xff\xd8\xff\xe0", "image/png", ["image/jpeg"]),
+        (b"\xff\xd8\xff\xe0", "image/jpg", ["image/jpeg"]),
+        (b"\x89PNG\r\n\x1a\n", "image/jpeg", ["image/png"]),
+        (b"RIFF\n\0\0\0WEBP", "image/gif", ["image/webp"]),
+        (b"GIF89a is a format", "text/plain", ["text/plain"]),
+        (b"", "image/png", []),
+    ],
+)
+def test_a_model_is_sent_no_image_under_another_formats_type_and_no_empty_one(data, given, sent):
+    file = File(data, given, "picture")
+    agent, model = playing(with_tools(tool(name="draw")(lambda: file)), [call("draw"), "Seen."])
+    agent.invoke("Go", files=[file])
+    assert [each.media_type for each in files_in(model.requests[1])] == sent * 2
+    assert '"picture"' in model.requests[0].messages[-1].text

@@ -138,3 +138,10 @@ def test_markdown_becomes_elements_that_load_nothing_and_run_nothing(ann):
         ("a", "mailto:y"),
         ("span", None),
     ]
+
+
+def test_a_file_of_unknown_type_takes_its_type_from_its_name(ann, model):
+    model.play(["Seen."])
+    run(ann, "untyped", files=[{"name": "shot.png", "data": "data:application/octet-stream;base64,YSxi"}])
+    (shown,) = ann.get("/api/sessions/untyped").json()["events"][0]["data"]["files"]
+    assert shown["media_type"] == "image/png"
