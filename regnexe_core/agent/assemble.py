@@ -34,7 +34,7 @@ from regnexe_core.plugins.strategy import PlanAndReflect, read_strategy
 from regnexe_core.plugins.tools import ToolContext
 from regnexe_core.runtime.capabilities.offer import FIRST_OFFER
 from regnexe_core.runtime.context import AgentServices, RoleSource
-from regnexe_core.runtime.dependencies import Factories, missing_factories
+from regnexe_core.runtime.dependencies import Factories, missing_factories, takes_context
 from regnexe_core.runtime.engine import Engine
 from regnexe_core.runtime.middleware import Middleware, MiddlewareLayers, checked
 from regnexe_core.runtime.rules import Rules
@@ -173,8 +173,9 @@ def _factory(name: str, place: str) -> Callable[[ToolContext], Any]:
         sys.path.append(folder)
     with importing(f"{place!r}, the factory of the dependency {name} in {FILE},"):
         factory: Callable[[ToolContext], Any] = pkgutil.resolve_name(place)
-    if not callable(factory):
-        raise PluginError(f"The dependency {name} in {FILE} is {place!r}. Name a function, as in 'wiring:make_crm'.")
+    if not takes_context(factory):
+        advice = "Name a function, as in 'wiring:make_crm', that takes the ToolContext."
+        raise PluginError(f"The dependency {name} in {FILE} is {place!r}. {advice}")
     return factory
 
 

@@ -22,6 +22,7 @@ from regnexe_core.plugins.source_locations import caller_place
 from regnexe_core.plugins.strategy import PlanAndReflect
 from regnexe_core.plugins.tools import ToolContext, dependency_name
 from regnexe_core.runtime.context import PromptFunction, RoleSource
+from regnexe_core.runtime.dependencies import takes_context
 from regnexe_core.runtime.engine import Engine
 from regnexe_core.runtime.events import Listener
 from regnexe_core.runtime.middleware import Middleware
@@ -144,9 +145,9 @@ class RegnexeAgentBuilder:
         """Say how the value of each `Injected[dependency_type]` parameter is made.
 
         The factory takes the `ToolContext` and is called once for each call of a tool. It is a function, or a generator
-        that cleans up after its `yield`, and it may be async. Raises `PluginError` if it is not callable.
+        that cleans up after its `yield`, and it may be async. Raises `PluginError` if it cannot be called so.
         """
-        if not callable(factory):
+        if not takes_context(factory):
             name = dependency_name(dependency_type)
             raise PluginError(
                 f"The factory of {name} must be a function of the ToolContext, as in `lambda ctx: value`."

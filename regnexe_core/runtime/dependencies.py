@@ -66,7 +66,7 @@ class Dependencies:
         """Make the others, in a blocking tool's thread."""
         for name in self._missing():
             with _making(name):
-                value = self._factories[name](self._context)
+                value = _as_generator(self._factories[name](self._context))
                 if inspect.isgenerator(value):
                     value = stack.enter_context(self._entered(name, value))
                 elif inspect.isasyncgen(value):
@@ -89,7 +89,7 @@ class Dependencies:
     async def _make_on_loop(self, stack: AsyncExitStack, names: list[str]) -> None:
         for name in names:
             with _making(name):
-                value = self._factories[name](self._context)
+                value = _as_generator(self._factories[name](self._context))
                 if inspect.isgenerator(value):
                     value = stack.enter_context(self._entered(name, value))
                 elif inspect.isasyncgen(value):
@@ -148,6 +148,36 @@ def _making(name: str) -> Iterator[None]:
         logger.exception("The factory of the dependency %s failed.", name)
         reason = f"its {name.rpartition('.')[2]} could not be made ({type(error).__name__})"
         raise ToolError(f"The tool did not run: {reason}.") from error
+
+
+def _as_generator(value: Any) -> Any:
+    """Turn what a `@contextmanager` function returns into the generator that a factory may be. Leave all else alone.
+
+    Other context managers, such as an HTTP client, are the very value that the tool wants.
+    """
+
+    def entered() -> Iterator[Any]:
+        with value as inner:
+            yield inner
+
+    async def entered_async() -> AsyncIterator[Any]:
+        async with value as inner:
+            yield inner
+
+    if type(value) is type(contextmanager(entered)()):
+        return entered()
+    return entered_async() if type(value) is type(asynccontextmanager(entered_async)()) else value
+
+
+def takes_context(factory: Any) -> bool:
+    """Return whether a factory can be called with a `ToolContext` alone."""
+    try:
+        inspect.signature(factory).bind(None)
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in callables have no signature to check.
+        pass
+    return True
 
 
 def _is_async(factory: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import sqlite3
 import sys
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 import pytest
@@ -38,7 +39,10 @@ def factories(log):
         finally:
             log.append("closed")
 
-    return {each.__name__: each for each in (function, coroutine, generator, async_generator)}
+    return {each.__name__: each for each in (function, coroutine, generator, async_generator)} | {
+        "decorated generator": contextmanager(generator),
+        "decorated async generator": asynccontextmanager(async_generator),
+    }
 
 
 def finder(log, is_async=False, fails=False, **options):
@@ -157,3 +161,9 @@ def test_a_system_prompt_that_fails_records_nothing():
     with pytest.raises(RegnexeError, match="system prompt's function failed: KeyError"):
         agent.invoke("Go")
     assert agent.sessions() == []
+
+
+@pytest.mark.parametrize("factory", [lambda: Crm("token"), lambda ctx, more: Crm("token")])
+def test_a_factory_that_cannot_take_the_context_is_refused_at_once(factory):
+    with pytest.raises(PluginError, match="function of the ToolContext"):
+        with_tools(finder([])).with_dependency(Crm, factory)
