@@ -5,7 +5,7 @@ import os
 import time
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, Self
 
 from regnexe_core.agent.session import Decisions, Session
@@ -241,7 +241,7 @@ class RegnexeAgent:
     def audit(
         self,
         user_id: str | None = None,
-        since: datetime | float | None = None,
+        since: date | float | None = None,
         limit: int | None = 100,
         *,
         app_id: str | None = "default",
@@ -251,7 +251,7 @@ class RegnexeAgent:
 
         Args:
             user_id: Only the decisions in this user's sessions.
-            since: Only those from this time on, given as a `datetime` or in seconds since the epoch.
+            since: Only those from this time on, given as a `datetime`, a `date` in UTC or seconds since the epoch.
             limit: The most to return. None means all.
             app_id: None means any app.
             visible_to: Only those in this user's own sessions, and on what this user is an approver of.
@@ -261,7 +261,7 @@ class RegnexeAgent:
     async def aaudit(
         self,
         user_id: str | None = None,
-        since: datetime | float | None = None,
+        since: date | float | None = None,
         limit: int | None = 100,
         *,
         app_id: str | None = "default",
@@ -336,13 +336,13 @@ class RegnexeAgent:
         return await listings.list_sessions(self._services.store, app_id, user_id, limit=limit, active=active)
 
     def usage(
-        self, user_id: str | None = None, since: datetime | float | None = None, *, app_id: str | None = "default"
+        self, user_id: str | None = None, since: date | float | None = None, *, app_id: str | None = "default"
     ) -> list[UsageTotal]:
         """Return the tokens and the cost of each user on each day in UTC, from the day of `since` on."""
         return self._background.run(self.ausage(user_id, since, app_id=app_id))
 
     async def ausage(
-        self, user_id: str | None = None, since: datetime | float | None = None, *, app_id: str | None = "default"
+        self, user_id: str | None = None, since: date | float | None = None, *, app_id: str | None = "default"
     ) -> list[UsageTotal]:
         """Do what `usage` does, on the caller's event loop."""
         return await listings.usage_totals(self._services.store, app_id, user_id=user_id, since=_timestamp(since))
@@ -398,10 +398,14 @@ class RegnexeAgent:
         await self.aclose()
 
 
-def _timestamp(moment: datetime | float | None) -> float | None:
-    if not isinstance(moment, datetime | int | float | None):
-        raise RegnexeError(f"since= takes a datetime or seconds since the epoch, not {type(moment).__name__}.")
-    return moment.timestamp() if isinstance(moment, datetime) else moment
+def _timestamp(moment: date | float | None) -> float | None:
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    if isinstance(moment, date):
+        return datetime(moment.year, moment.month, moment.day, tzinfo=UTC).timestamp()
+    if not isinstance(moment, int | float | None):
+        raise RegnexeError(f"since= takes a datetime, a date or seconds since the epoch, not {type(moment).__name__}.")
+    return moment
 
 
 def _time_before(age: timedelta) -> float:

@@ -1,6 +1,6 @@
 """Finds everything that is wrong with an agent's plugins and settings. `build()` stops at the first fault."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ from regnexe_core.agent.assemble import (
     limits_of,
     models_of,
     pinned_of,
+    roles_of,
     rules_of,
     strategy_of,
 )
@@ -30,7 +31,9 @@ from regnexe_core.loading.loaded import Loaded
 from regnexe_core.marketplace.install_order import admit
 from regnexe_core.marketplace.protocol import Marketplace, Problem
 from regnexe_core.marketplace.registry import SimpleMarketplace
+from regnexe_core.runtime.context import RoleSource
 from regnexe_core.runtime.dependencies import missing_factories
+from regnexe_core.runtime.rules import Rules
 
 
 @dataclass(frozen=True)
@@ -94,9 +97,26 @@ def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
     with noting("dependencies"):
         missing = missing_factories(plugins, dependencies_of(options, settings))
         loaded.warnings += [Problem("dependencies", each) for each in missing]
+    with noting("roles"):
+        unheld = _roles_that_nobody_has(rules_of(options, settings), roles_of(options, settings))
+        loaded.warnings += [Problem("roles", each) for each in unheld]
     takers = [plugin.plugin_id for plugin in plugins if plugin.configurable]
     for id in sorted(settings.plugins.keys() - set(takers)):
         loaded.warnings.append(
             Problem(FILE, f"no loaded plugin takes the config [plugins.{id}].{did_you_mean(id, takers)}")
         )
     return Diagnosis([*loaded.problems, *hooks.problems()], loaded.warnings, marketplace)
+
+
+def _roles_that_nobody_has(rules: Rules, roles: RoleSource) -> list[str]:
+    """Return a message for each role in a rule that is probably misspelt. Only a table of roles can be checked."""
+    if not isinstance(roles, Mapping) or not roles:
+        return []
+    held = sorted({role for own in roles.values() for role in own})
+    return [
+        f"nobody has the role {role!r}, which the {kind} rule {pattern!r} names.{did_you_mean(role, held)}"
+        for kind, table in (("access", rules.access), ("approvers", rules.approvers))
+        for pattern, named in table.given.items()
+        for role in named
+        if role not in held
+    ]

@@ -63,3 +63,11 @@ def test_a_second_person_decides_and_the_audit_outlives_the_session():
     assert (entry["by"], entry["note"], entry["arguments"]) == ("lena", note, {"city": "Oslo"})
     assert as_json("audit", "prune", "--older-than", "0s") == {"pruned": 1}
     assert succeeded(regnexe("audit")) == ""
+
+
+def test_check_warns_of_a_role_that_nobody_has():
+    assert as_json("check", *WEATHER)["warnings"] == []
+    Path("regnexe.toml").write_text(SETTINGS.replace('"weather.book" = ["lead"]', '"weather.book" = ["leads"]'))
+    [warning] = as_json("check", *WEATHER)["warnings"]
+    assert "nobody has the role 'leads'" in warning["reason"]
+    assert "Did you mean 'lead'?" in warning["reason"]

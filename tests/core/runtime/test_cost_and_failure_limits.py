@@ -1,5 +1,7 @@
 """What runs cost, and the limits on cost, on failed calls and on repeated calls."""
 
+from datetime import timedelta
+
 import pytest
 
 from regnexe_core import ModelSetupError, ToolError
@@ -48,6 +50,8 @@ def test_usage_is_totalled_by_user_and_day():
     totals = {each.user_id: (each.usage.total_tokens, each.usage.cost) for each in agent.usage()}
     assert totals == {"ann": (22, 0.5), "bob": (11, 0.25)}
     assert [each.user_id for each in agent.usage("bob")] == ["bob"]
+    day = agent.usage("bob")[0].day
+    assert (len(agent.usage("bob", since=day)), agent.usage("bob", since=day + timedelta(days=1))) == (1, [])
 
 
 def test_consecutive_failures_are_limited_and_a_success_starts_the_count_again():
