@@ -25,7 +25,7 @@ from regnexe_core.testing import ScriptedModel, call
 from tests.support.crashes import open_store
 from tests.support.postgres import Postgres
 
-USERS, WAITING, RARE, AT_ONCE, REPEATS = 200, 20, 5, 200, 101
+USERS, WAITING, RARE, COPIES, AT_ONCE, REPEATS = 200, 20, 5, 200, 25, 101
 LISTS: dict[str, Callable[[RegnexeAgent], Awaitable[Sized]]] = {
     "The latest 50 sessions of the app": lambda agent: agent.asessions(user_id=None, limit=50),
     "The latest 5 sessions of a user": lambda agent: agent.asessions(user_id="user-1", limit=5),
@@ -68,10 +68,10 @@ def copy_for(key: SessionKey, update: IndexUpdate) -> IndexUpdate:
 async def fill(url: str, size: int) -> None:
     store = open_store(url)
     rare, waiting, plain = await journal_of("close", "rita"), await journal_of("refund"), await journal_of("Hello")
-    for start in range(0, size, AT_ONCE):
+    for start in range(0, size, COPIES):
         common, appends = [plain, await journal_of("refund", "lena")], []
         updates = [update_for_journal(SessionKey("", "", ""), records) for records in common]
-        for number in range(start, min(start + AT_ONCE, size)):
+        for number in range(start, min(start + COPIES, size)):
             key = SessionKey("default", f"user-{number % USERS}", str(number))
             if number < RARE + WAITING:
                 records = rare if number < RARE else waiting
@@ -79,7 +79,8 @@ async def fill(url: str, size: int) -> None:
             else:
                 records, update = common[number % 2], copy_for(key, updates[number % 2])
             appends.append(store.append(key, 0, records, durable=False, index=update))
-        await asyncio.gather(*appends)
+        for first in range(0, len(appends), AT_ONCE):
+            await asyncio.gather(*appends[first : first + AT_ONCE])
     await store.aclose()
 
 
