@@ -12,15 +12,23 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 PLUGINS = ["travel", "shop", "office"]
 # A small judge may never be satisfied, and ten rounds of that take a quarter of an hour.
-SETTINGS = {"loop": 'strategy = "loop"', "plan": "strategy = {max_rounds = 2}"}
+STRATEGIES = {"loop": '"loop"', "plan": "{max_rounds = 2}"}
+SETTINGS = """\
+strategy = {}
+model = "scored"
+
+[models.scored]
+model = {}
+max_tokens = 200
+"""
 
 
 def evaluate(cases, plugin, options):
     """Return the trials of one plugin's cases, on an agent that has only that plugin."""
     command = [sys.executable, "-m", "regnexe_core", "eval", cases.resolve(), "--only", f"{plugin}/"]
-    command += ["-p", HERE / f"{plugin}.py", "--model", options.model, "--jobs", "1", "--min", "0", "--json"]
+    command += ["-p", HERE / f"{plugin}.py", "--jobs", "1", "--min", "0", "--json"]
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "regnexe.toml").write_text(SETTINGS[options.strategy])
+        Path(folder, "regnexe.toml").write_text(SETTINGS.format(STRATEGIES[options.strategy], json.dumps(options.model)))
         return json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)["cases"]
 
 

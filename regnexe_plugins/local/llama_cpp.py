@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 
 from regnexe_core import LLMModel, ModelError
-from regnexe_core.extend import ModelRequest, Reply, Usage
+from regnexe_core.extend import Message, ModelRequest, Reply, Usage
 from regnexe_plugins.local import grammars
 from regnexe_plugins.local.gguf_header import Header, read_header
 from regnexe_plugins.local.runtime import Runtime, RuntimeSettings, default_threads, shows_tools
@@ -17,6 +17,7 @@ from regnexe_plugins.local.runtime import Runtime, RuntimeSettings, default_thre
 _CONTEXT_BYTES = 2**30
 _SHORTEST_CONTEXT = 4096
 _PROMPT_CACHE_MIB = 768
+_REMEMBERED_REPLIES = 64
 
 
 class LlamaCpp(Runtime):
@@ -30,6 +31,7 @@ class LlamaCpp(Runtime):
             settings = replace(settings, temperature=0)  # At llama.cpp's 0.8, such a model misquotes results.
         self._settings, self._key = settings, secrets.token_hex()
         self._server = _start(file, self._key, self.context_window, settings.threads or default_threads())
+        self._recent: dict[int, Reply] = {}
         self._url = self._server.listening_address
         # A transport of our own keeps the requests away from any proxy, and leaves no connection to close.
         self._transport = httpx.AsyncHTTPTransport(verify=False, limits=httpx.Limits(max_keepalive_connections=0))
@@ -54,6 +56,15 @@ class LlamaCpp(Runtime):
             max_retries=0,
         )
         return await client.complete(request)
+
+    async def likeliest(self, messages: Sequence[Message], grammar: str) -> Reply:
+        """Return the likeliest text that fits a grammar. A recent request is answered from memory, with no usage."""
+        key = hash((*((message.role, message.text) for message in messages), grammar))
+        if reply := self._recent.get(key):
+            return replace(reply, usage=Usage())
+        reply = await self.complete_with(ModelRequest(messages), grammar=grammar, temperature=0)
+        self._recent = dict([*self._recent.items(), (key, reply)][-_REMEMBERED_REPLIES:])
+        return reply
 
     def choose(self, prompt: str, options: Sequence[str]) -> tuple[str, Usage]:
         """Return the option with which the model continues an argument of a function call. This blocks."""

@@ -69,7 +69,7 @@ def _tagged_calls(text: str, tools: Sequence[ToolSpec]) -> Iterator[ToolCall]:
 
 def _json_values(text: str, position: int) -> tuple[list[Any], int]:
     """Return the JSON objects and lists that follow one another from `position`, and where they end."""
-    values = []
+    values: list[Any] = []
     while True:
         filler = _FILLER.match(text, position)
         position = filler.end() if filler else position

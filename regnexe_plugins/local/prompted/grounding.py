@@ -10,9 +10,15 @@ from typing import Any
 
 from regnexe_core.extend import ToolCall, ToolSpec
 
+Json = dict[str, Any]
+
 _WORD = re.compile(r"\d+|[^\W\d_]+")
 _DIGIT_GROUPS = re.compile(r"(?<=\d),(?=\d{3})")
 _STEM_LETTERS = 4
+_WHOLE_WORD = re.compile(r"(?<!\w)(?<!\w['\u2019])\w+(?:[-.@/]\w+)*")
+_CLAUSE_END = re.compile(r'[\n"?!,:;]|\.\s')
+_PHRASE_WORDS = 4
+_MAX_PHRASES = 400
 
 
 def invented_parameters(call: ToolCall, tool: ToolSpec, known: str) -> list[str]:
@@ -40,6 +46,45 @@ def suppliers(parameters: Sequence[str], tools: Sequence[ToolSpec]) -> list[Tool
             for name in parameters
         )
     ]
+
+
+def shares_a_word(tool: ToolSpec, text: str) -> bool:
+    """Return whether a tool's name, description or parameters have a word of `text`, short words aside."""
+    own = _stems(" ".join([tool.name, tool.description, *tool.parameters.get("properties", ())]))
+    return any(len(stem) == _STEM_LETTERS or _is_unspaced(stem) for stem in own & _stems(text))
+
+
+def held_to_phrases(tool: ToolSpec, known: str, failed: Sequence[ToolCall]) -> Json:
+    """Return the tool's schema, with each kind of short text that has failed held to the other phrases of `known`.
+
+    Left to itself, a small model answers an error by writing the same value again.
+    """
+    properties = dict(tool.parameters.get("properties", {}))
+    for name, schema in properties.items():
+        tried = {value for call in failed if isinstance(value := call.arguments.get(name), str)}
+        is_plain_text = isinstance(schema, dict) and schema.keys() <= {"type", "title", "description"}
+        if tried and is_plain_text and schema.get("type") == "string" and all(map(_is_short, tried)):
+            phrases = [each for each in _phrases(known) if not any(_contains(each, value) for value in tried)]
+            properties[name] = {"enum": phrases[:_MAX_PHRASES]} if phrases else schema
+    return {**tool.parameters, "properties": properties} if properties else tool.parameters
+
+
+def _is_short(text: str) -> bool:
+    return len(text.split()) <= _PHRASE_WORDS and not _is_unspaced(text)
+
+
+def _contains(phrase: str, value: str) -> bool:
+    return f" {value} ".casefold() in f" {phrase} ".casefold()
+
+
+def _phrases(text: str) -> list[str]:
+    """Return each run of a few whole words, once."""
+    phrases = []
+    for clause in _CLAUSE_END.split(text):
+        words = list(_WHOLE_WORD.finditer(clause))
+        for index, first in enumerate(words):
+            phrases += [clause[first.start() : last.end()] for last in words[index : index + _PHRASE_WORDS]]
+    return list(dict.fromkeys(phrases))
 
 
 def has_digits(value: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from regnexe_core.extend import Message, ToolSpec
@@ -22,6 +22,15 @@ You have access to the following tools:
 Reply in this format only:
 <tool_call>[{{"name": "func_name", "arguments": {{"argument": "value"}}}}]</tool_call>"""
 _ANSWER = "You answer briefly and exactly."
+_USE_THE_FACTS = "Include the details from the facts."
+# Without an example, a small model answers "Yes" and keeps the facts to itself.
+_EXAMPLE = [
+    Message.of(
+        "user",
+        f'Facts:\n- opening hours (place="museum"): from 10, until 17\n\nIs the museum open?\n\n{_USE_THE_FACTS}',
+    ),
+    Message.of("assistant", "Yes, the museum is open from 10 until 17."),
+]
 
 
 class Prompts:
@@ -55,8 +64,9 @@ class Prompts:
             for fact in turn.facts
             if not (fact.result.is_error and fact is not turn.facts[-1] and fact.call.name in mended)
         ]
-        question = _paragraphs(self._known(facts), turn.goal, "Use the facts above, and state them." if facts else "")
-        return self._conversation(self._instructions or _ANSWER, question)
+        question = _paragraphs(self._known(facts, _in_words), turn.goal, _USE_THE_FACTS if facts else "")
+        system, *turns = self._conversation(self._instructions or _ANSWER, question)
+        return [system, *(_EXAMPLE if facts and not self._instructions and len(turns) == 1 else ()), *turns]
 
     def _conversation(self, system: str, question: str) -> list[Message]:
         messages = [Message.of("system", system)]
@@ -74,13 +84,26 @@ class Prompts:
             "parameters": parameters | definitions,
         }
 
-    def _known(self, facts: Sequence[Fact]) -> str:
-        return "\n".join(["Facts:", *map(self._line, facts)]) if facts else ""
+    def _known(self, facts: Sequence[Fact], written: Callable[[str], str] = str) -> str:
+        return "\n".join(["Facts:", *(self._line(fact, written(fact.result.text)) for fact in facts)]) if facts else ""
 
-    def _line(self, fact: Fact) -> str:
+    def _line(self, fact: Fact, result: str) -> str:
         arguments = ", ".join(f"{name}={_json(value)}" for name, value in fact.call.arguments.items())
         outcome = "failed: " if fact.result.is_error else ""
-        return f"- {self.name_of(fact.call.name).replace('_', ' ')} ({arguments}): {outcome}{fact.result.text}"
+        return f"- {self.name_of(fact.call.name).replace('_', ' ')} ({arguments}): {outcome}{result}"
+
+
+def _in_words(result: str) -> str:
+    """Write a flat JSON object or list as a phrase, from which a small model quotes more reliably."""
+    try:
+        value = json.loads(result, parse_int=str, parse_float=str)  # Numbers keep their spelling.
+    except (ValueError, RecursionError):
+        return result
+    if value and isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return ", ".join(value)
+    if value and isinstance(value, dict) and all(isinstance(item, str) for item in value.values()):
+        return ", ".join(f"{key.replace('_', ' ')} is {item}" for key, item in value.items())
+    return result
 
 
 def _paragraphs(*texts: str) -> str:

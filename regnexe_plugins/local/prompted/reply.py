@@ -12,7 +12,13 @@ from regnexe_core import ModelError
 from regnexe_core.extend import ModelRequest, Reply, Text, ToolCall, ToolSpec, Usage, calls_not_yet_made
 from regnexe_plugins.local import grammars
 from regnexe_plugins.local.llama_cpp import LlamaCpp
-from regnexe_plugins.local.prompted.grounding import has_digits, invented_parameters, suppliers
+from regnexe_plugins.local.prompted.grounding import (
+    has_digits,
+    held_to_phrases,
+    invented_parameters,
+    shares_a_word,
+    suppliers,
+)
 from regnexe_plugins.local.prompted.prompts import NO_CALL, Prompts
 from regnexe_plugins.local.prompted.turns import Fact, turns_of
 from regnexe_plugins.local.runtime import call_id
@@ -57,7 +63,10 @@ class PromptedReply:
         new = self._new(wanted)
         if ready := [call for call in new if not self._invented(call)]:
             return ready
-        return new and (await self._look_up(new[0], self._invented(new[0])) or new)
+        if new and (look_up := await self._look_up(new[0], self._invented(new[0]))):
+            return look_up
+        # Made-up arguments for a tool that the conversation never touches on mean that no tool fits.
+        return [call for call in new if shares_a_word(self._tools[call.name], self._known)]
 
     def _unfinished(self, wanted: Sequence[ToolCall]) -> list[ToolSpec]:
         """Return the tools that have not yet succeeded as often as the model wanted to call them at first."""
@@ -107,11 +116,12 @@ class PromptedReply:
         The prompt lists all of the request's tools in any case, so that its start stays in llama.cpp's cache.
         """
         by_name = {self._prompts.name_of(tool.name): tool for tool in tools}
-        schemas = {name: tool.parameters for name, tool in by_name.items()}
+        failed = [fact.call for fact in facts if fact.result.is_error]
+        known = "\n".join([self._turns[-1].goal, *(fact.result.text for fact in reversed(facts))])
+        schemas = {name: held_to_phrases(tool, known, failed) for name, tool in by_name.items()}
         endings = [self._prompts.name_of(tool.name) for tool in declining]
         grammar = grammars.calls(schemas, endings, most)
-        request = ModelRequest(self._prompts.for_calls(facts, hint))
-        reply = await self._runtime.complete_with(request, grammar=grammar, temperature=0)
+        reply = await self._runtime.likeliest(self._prompts.for_calls(facts, hint), grammar)
         self._usage += reply.usage
         written = reply.text.removeprefix(grammars.CALLS_START)
         if written in endings:

@@ -25,7 +25,8 @@ class Turn:
 
 def turns_of(messages: Sequence[Message]) -> list[Turn]:
     """Return the turns of a conversation. The last is the one that still needs an answer."""
-    turns, calls = [Turn("")], {}
+    turns = [Turn("")]
+    calls: dict[str, ToolCall] = {}
     for message in messages:
         turn = turns[-1]
         if message.role == "user":
