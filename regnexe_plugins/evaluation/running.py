@@ -22,7 +22,7 @@ from regnexe_core import (
     SessionError,
     ToolError,
 )
-from regnexe_core.extend import Message, Middleware, ToolStep, did_you_mean
+from regnexe_core.extend import Message, Middleware, ToolStep, did_you_mean, plugin_of
 from regnexe_plugins.evaluation.calls import calls_in
 from regnexe_plugins.evaluation.cases import CallPattern, Case
 from regnexe_plugins.evaluation.judging import Trial
@@ -150,9 +150,10 @@ async def _decided(case: Case, session: Session, result: AgentResult) -> AgentRe
 
 def _check_ids(cases: Sequence[Case], agent: RegnexeAgent) -> None:
     """A misspelt stub would let the real tool run, and a misspelt `never` could not fail, so both are refused."""
+    plugins = {each.plugin_id: plugin_of(each) for each in agent.marketplace.capabilities()}
     known = [
         capability.capability_id
-        for plugin in agent.marketplace.plugins()
+        for plugin in plugins.values()
         for capabilities in (plugin.capabilities, *plugin.private_tools.values())
         for capability in capabilities
     ]

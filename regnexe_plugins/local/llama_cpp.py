@@ -83,7 +83,7 @@ def _affordable_context(header: Header) -> int:
 
 
 def _start(file: Path, key: str, context_window: int, threads: int) -> Any:
-    import xllamacpp
+    import xllamacpp  # type: ignore[import-untyped]
 
     params = xllamacpp.CommonParams()
     params.model.path = str(file)

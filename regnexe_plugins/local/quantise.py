@@ -32,7 +32,7 @@ def _q4_k(blocks: Floats) -> NDArray[np.uint8]:
 
     step_unit, step_counts = _six_bits(steps)
     offset_unit, offset_counts = _six_bits(offsets)
-    final = _levels(blocks, step_counts * step_unit.astype(np.float32), offset_counts * offset_unit.astype(np.float32))
+    final = _levels(blocks, step_counts.astype(np.float32) * step_unit, offset_counts.astype(np.float32) * offset_unit)
     pairs = final.astype(np.uint8).reshape(-1, 4, 2, 32)
     fields = [
         step_unit.view(np.uint8),

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from regnexe_core.extend import ToolCall, ToolSpec
+from regnexe_plugins.local.prompted.turns import Fact
 
 Json = dict[str, Any]
 
@@ -54,14 +55,23 @@ def shares_a_word(tool: ToolSpec, text: str) -> bool:
     return any(len(stem) == _STEM_LETTERS or _is_unspaced(stem) for stem in own & _stems(text))
 
 
-def held_to_phrases(tool: ToolSpec, known: str, failed: Sequence[ToolCall]) -> Json:
-    """Return the tool's schema, with each kind of short text that has failed held to the other phrases of `known`.
+def held_to_phrases(tool: ToolSpec, goal: str, facts: Sequence[Fact]) -> Json:
+    """Return the tool's schema, with each short text that has failed held to other phrases of the goal or results.
 
-    Left to itself, a small model answers an error by writing the same value again.
+    Left to itself, a small model answers an error by writing the same value again. A tool that may have effects is
+    never pushed towards another value, and nor is one that failed on a single word which the user gave.
     """
+    if not tool.read_only:
+        return tool.parameters
+    given = {word.casefold() for word in _WHOLE_WORD.findall(goal)}
+    failed = [fact.call for fact in facts if fact.result.is_error]
+    known = "\n".join([goal, *(fact.result.text for fact in reversed(facts))])
     properties = dict(tool.parameters.get("properties", {}))
     for name, schema in properties.items():
         tried = {value for call in failed if isinstance(value := call.arguments.get(name), str)}
+        tried = {
+            value for value in tried if " " in value or not given.issuperset(_WHOLE_WORD.findall(value.casefold()))
+        }
         is_plain_text = isinstance(schema, dict) and schema.keys() <= {"type", "title", "description"}
         if tried and is_plain_text and schema.get("type") == "string" and all(map(_is_short, tried)):
             phrases = [each for each in _phrases(known) if not any(_contains(each, value) for value in tried)]

@@ -85,7 +85,8 @@ class PromptedReply:
         others = [tool for tool in self._request.tools if tool.name != blocked.name and self._is_harmless(tool)]
         # A word that is not in the goal may be right all the same, as "USD" is for dollars. An id is never guessed.
         is_a_guess = has_digits([blocked.arguments.get(name) for name in lacking]) or not self._invented(blocked)
-        if not (lacking and (tools := suppliers(lacking, others) or (others if is_a_guess else []))):
+        last_resort = [tool for tool in others if tool.read_only and is_a_guess]
+        if not (lacking and (tools := suppliers(lacking, others) or last_resort)):
             return []
         hint = f"First find out the {' and the '.join(name.replace('_', ' ') for name in lacking)}."
         calls = await self._ask(tools, self._facts, hint, most=1)
@@ -116,9 +117,7 @@ class PromptedReply:
         The prompt lists all of the request's tools in any case, so that its start stays in llama.cpp's cache.
         """
         by_name = {self._prompts.name_of(tool.name): tool for tool in tools}
-        failed = [fact.call for fact in facts if fact.result.is_error]
-        known = "\n".join([self._turns[-1].goal, *(fact.result.text for fact in reversed(facts))])
-        schemas = {name: held_to_phrases(tool, known, failed) for name, tool in by_name.items()}
+        schemas = {name: held_to_phrases(tool, self._turns[-1].goal, facts) for name, tool in by_name.items()}
         endings = [self._prompts.name_of(tool.name) for tool in declining]
         grammar = grammars.calls(schemas, endings, most)
         reply = await self._runtime.likeliest(self._prompts.for_calls(facts, hint), grammar)

@@ -12,6 +12,8 @@ class Fact:
 
     call: ToolCall
     result: ToolResult
+    round: int
+    """Calls that were made at once have the same number, and later ones a higher one."""
 
 
 @dataclass
@@ -27,13 +29,13 @@ def turns_of(messages: Sequence[Message]) -> list[Turn]:
     """Return the turns of a conversation. The last is the one that still needs an answer."""
     turns = [Turn("")]
     calls: dict[str, ToolCall] = {}
-    for message in messages:
+    for index, message in enumerate(messages):
         turn = turns[-1]
         if message.role == "user":
             turn.goal = f"{turn.goal}\n\n{message.text}".strip()
         elif message.role == "tool":
             results = [part for part in message.parts if isinstance(part, ToolResult)]
-            turn.facts += [Fact(calls[result.call_id], result) for result in results if result.call_id in calls]
+            turn.facts += [Fact(calls[each.call_id], each, index) for each in results if each.call_id in calls]
         elif message.role == "assistant":
             calls = {part.id: part for part in message.parts if isinstance(part, ToolCall)}
             if not calls:
