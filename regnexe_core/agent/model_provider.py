@@ -15,6 +15,8 @@ from regnexe_core.models.settings import GENERAL_SETTINGS, Settings, apply_gener
 from regnexe_core.models.vendors import VENDORS, VendorSpec
 
 _EXAMPLE = "'vendor:model', such as 'deepseek:deepseek-flash'"
+_VENDOR_OF = {"claude": "anthropic", "google": "gemini", "grok": "xai", "aws": "bedrock", "qwen": "aliyun"}
+"""Names that people write in place of a vendor's. By spelling alone, "grok" would be corrected to "groq"."""
 
 
 class ModelProvider:
@@ -43,7 +45,8 @@ class ModelProvider:
     def _factory(self, vendor: str) -> Callable[..., Model]:
         vendors = VENDORS if vendor in VENDORS else VENDORS | self._hooks.gather("regnexe_vendors")
         if vendor not in vendors:
-            advice = did_you_mean(vendor, map(str, vendors)) or f" The vendors are: {', '.join(sorted(vendors))}."
+            nearest = did_you_mean(_VENDOR_OF.get(vendor, vendor), map(str, vendors))
+            advice = nearest or f" The vendors are: {', '.join(sorted(vendors))}."
             raise ModelSetupError(f"There is no vendor {vendor!r}.{advice}")
         return vendors[vendor]
 

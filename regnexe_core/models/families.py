@@ -15,6 +15,9 @@ class Family:
     reads: tuple[str, ...] = (*TEXTS, *IMAGES, PDF)
     takes_temperature: bool = True
     takes_temperature_while_reasoning: bool = True
+    reasons_by_default: bool = False
+    always_thinks: bool = False
+    """The model refuses a request that turns its reasoning off."""
     takes_forced_calls: bool = True
     """Whether `tool_choice` may demand a call."""
 
@@ -25,7 +28,6 @@ class Family:
     thinks_adaptively: bool = False
     """Thinking is set by an effort, and not by a budget of tokens."""
     takes_xhigh_effort: bool = False
-    always_thinks: bool = False
     binds_thinking: bool = False
     """A thinking block is valid only after the very system prompt, tools and messages that came before it."""
 
@@ -59,7 +61,14 @@ _FACTS: list[tuple[str, tuple[int, int], dict[str, Any]]] = [
     (r"gpt-\d|chatgpt-|(^|/)o\d", (0, 0), {"name": "gpt"}),
     ("chatgpt-|gpt-[34]|gpt-5-chat", (0, 0), {"has_encrypted_reasoning": False}),
     (r"gpt-3|gpt-oss|(^|/)o[13]-mini", (0, 0), {"reads": TEXTS}),
-    (r"gpt-\d", (5, 6), {"needs_responses": True, "takes_temperature_while_reasoning": False}),
+    (r"(^|/)o\d", (0, 0), {"takes_temperature": False, "always_thinks": True}),
+    (r"gpt-\d", (5, 0), {"takes_temperature_while_reasoning": False}),
+    (r"gpt-5(?![.\d]|-chat)", (5, 0), {"reasons_by_default": True, "always_thinks": True}),
+    (r"gpt-[\d.]+-(pro|chat)|gpt-5\.1-codex", (5, 1), {"reasons_by_default": True}),
+    (r"gpt-\d", (5, 5), {"reasons_by_default": True}),
+    (r"gpt-\d", (5, 6), {"needs_responses": True}),
+    (r"gpt-[\d.]+-astra", (6, 0), {"always_thinks": True}),
+    (r"gpt-[\d.]+-sol", (6, 1), {"always_thinks": True}),
     ("gemini", (0, 0), {"name": "gemini", "needs_signed_calls": True, "counts_reasoning_in_total_only": True}),
     ("grok", (0, 0), {"name": "grok", "counts_reasoning_in_total_only": True}),
     (

@@ -220,6 +220,12 @@ class LLMModel(Model):
             return self._keys.advice()
         if kind is ContextTooLongError:
             return "Send less, or set context_window so that conversations are compacted in time."
+        if fault.lacks_credit():
+            return "Add credit to the account or raise its quota, and then resume the run."
+        if fault.rejects_tools():
+            return 'Choose a model that calls tools, or set tool_calling="prompted".'
+        if setting := fault.rejected_setting():
+            return f"Change or remove the setting behind {setting!r}."
         if fault.lacks_model():
             return f"Check that the server has a model named {self.name!r}, and that the base URL is right."
         if fault.rejects_files():

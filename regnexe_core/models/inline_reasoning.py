@@ -1,6 +1,10 @@
 """Finds the reasoning that some models write into their text, in front of the answer."""
 
+import re
+
 _OPEN, _CLOSE = "<think>", "</think>"
+# Other models' tags are also ordinary markup, so they count only as a whole pair at the very start of a text.
+_OTHER_TAGS = re.compile(r"\s*(<(thinking|thought)>.*?</\2>|\[THINK\].*?\[/THINK\])\s*", re.DOTALL)
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
@@ -9,6 +13,8 @@ def split_reasoning(text: str) -> tuple[str, str]:
     The opening tag may be missing, because some chat templates put it at the end of the prompt. A closing tag that the
     answer merely mentions, in code, in quotes or after an opening tag of its own, ends no reasoning.
     """
+    if other := _OTHER_TAGS.match(text):
+        return other[0], text[other.end() :]
     before, tag, after = text.partition(_CLOSE)
     if before.lstrip().startswith(_OPEN) or (tag and not _is_mentioned(before, after)):
         answer = after.lstrip()

@@ -3,15 +3,19 @@
 import asyncio
 import inspect
 import os
+import re
 from dataclasses import dataclass, field
 
 from regnexe_core.errors import ModelKeyError, ModelSetupError
 from regnexe_core.models.options import ApiKey
 
 
-@dataclass(frozen=True)
+@dataclass
 class KeySource:
-    """The user's `api_key`, or else the first of `variables` that is set. It is read again for each request."""
+    """The user's `api_key`, or else the first of `variables` that is set. It is read again for each request.
+
+    An `api_key` of the form "${NAME}" names the one variable to read.
+    """
 
     given: ApiKey | None = field(default=None, repr=False)
     variables: tuple[str, ...] = ()
@@ -20,6 +24,8 @@ class KeySource:
     def __post_init__(self) -> None:
         if not (self.given is None or isinstance(self.given, str) or callable(self.given)):
             raise ModelSetupError(f"api_key must be a string or a function, not {type(self.given).__name__}.")
+        if isinstance(self.given, str) and (named := re.fullmatch(r"\$\{(\w+)\}", self.given.strip())):
+            self.given, self.variables, self.is_required = None, (named[1],), True
 
     async def get(self, model: str) -> str | None:
         """Return the key, or None for a server that needs none. `model` names the model in errors."""

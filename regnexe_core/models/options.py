@@ -15,7 +15,7 @@ class ModelOptions(TypedDict, total=False):
     """The settings that `with_model` takes after a model's name. All are optional."""
 
     api_key: ApiKey | None
-    """The key, or a function that returns it. A function may be async, and is called before each request."""
+    """The key, "${NAME}" for a variable that holds it, or a function, sync or async, called before each request."""
     base_url: str | None
     """The server's address, in place of the vendor's own."""
     model_type: str | None

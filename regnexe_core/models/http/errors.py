@@ -17,11 +17,17 @@ _TOO_LONG = (
     r"context[_ ](length|window|size)|(prompt|input) (is )?too long|maximum (context|prompt) length"
     r"|exceed\w* (the )?(model token limit|maximum number of tokens|max length)|range of input length"
     r"|exceed\w* (the )?(context|configured) limit|reduce the length of the messages"
-    r"|maximum (context limit|input length)"
+    r"|maximum (context limit|input length|model length)|too many total text bytes"
     r"|`inputs` tokens \+ `max_new_tokens`|current length is .* while limit is|image exceeds \d+ MB"
 )
 _BAD_KEY = r"(invalid|incorrect)[_ ]api[_ -]?key|api[_ -]?key (is )?(not valid|invalid)|pass a valid api key"
-_NO_SUCH_MODEL = r"model_not_found|DeploymentNotFound|(unknown|invalid) model|model.{0,100}(not (be )?found|not exist)"
+_NO_SUCH_MODEL = (
+    r"model_not_found|DeploymentNotFound|(unknown|invalid) model"
+    r"|model.{0,100}(not (be )?found|not exist|decommissioned|identifier is invalid)"
+)
+_NO_CREDIT = r"insufficient[_ ](quota|balance|credits)|credit balance is too low"
+_NO_TOOLS = r"not support (tools|tool use|function calling)|enable-auto-tool-choice|tools param requires"
+_REFUSED_SETTING = r"unsupported (parameter|value): '(\w+)'|\b(max_tokens) is too large"
 _STALE_REASONING = r"bound to a different conversation|invalid_encrypted_content|invalid `signature` in `thinking`"
 _FILE_PARTS = r"image_url|input_image|input_file|content part|multimodal|\bvision|image input|value: file"
 _STATUS_OF_CODE = {
@@ -51,7 +57,9 @@ class Fault(Exception):
 
     def delay(self, retries_made: int) -> float | None:
         """Return the seconds to wait before the next attempt, or None if another attempt would not help."""
-        if not self.retryable or self.error_type() is ContextTooLongError:
+        # Groq answers 400 when its model wrote a call that does not parse, and the next attempt may well parse.
+        may_pass = self.retryable or self._says("tool_use_failed")
+        if not may_pass or self.error_type() is ContextTooLongError or self._says(_NO_CREDIT):
             return None
         if self.retry_after is not None:
             return self.retry_after if self.retry_after <= _LONGEST_RETRY_AFTER else None
@@ -80,6 +88,19 @@ class Fault(Exception):
     def lacks_model(self) -> bool:
         """Return whether the server does not know the model or the address."""
         return self.status == 404 or self._says(_NO_SUCH_MODEL)
+
+    def lacks_credit(self) -> bool:
+        """Return whether the account has run out of money or of its quota."""
+        return self.status == 402 or self._says(_NO_CREDIT)
+
+    def rejects_tools(self) -> bool:
+        """Return whether the server or its model cannot call tools."""
+        return self._says(_NO_TOOLS)
+
+    def rejected_setting(self) -> str:
+        """Return the name of the request's field that the server refused, or an empty string."""
+        found = re.search(_REFUSED_SETTING, self.words, re.IGNORECASE)
+        return found[2] or found[3] if found else ""
 
     def rejects_reasoning(self) -> bool:
         """Return whether the server refused earlier reasoning that was sent back to it."""

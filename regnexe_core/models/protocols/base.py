@@ -44,9 +44,16 @@ class Target:
     family: Family
 
     @property
+    def reasoning_effort(self) -> str | None:
+        """The user's effort, or the lowest one in place of "none" for a model that cannot stop reasoning."""
+        effort = self.settings.reasoning_effort
+        return "low" if effort == "none" and self.family.always_thinks else effort
+
+    @property
     def temperature(self) -> float | None:
         """The user's temperature, or None where the model would refuse the request for it."""
-        allowed = self.family.takes_temperature_while_reasoning or self.settings.reasoning_effort == "none"
+        reasons = self.reasoning_effort != "none" if self.reasoning_effort else self.family.reasons_by_default
+        allowed = self.family.takes_temperature_while_reasoning or not reasons
         return self.settings.temperature if allowed and self.family.takes_temperature else None
 
 

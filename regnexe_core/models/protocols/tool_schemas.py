@@ -28,21 +28,27 @@ def with_plain_root(schema: Json) -> Json:
     return plain
 
 
-def with_portable_patterns(schema: Any) -> Any:
-    r"""Return the schema with the patterns that OpenAI cannot compile, such as `\p{L}`, moved into descriptions."""
+def for_openai(schema: Any) -> Any:
+    r"""Return the schema as OpenAI accepts it at any depth.
+
+    Each array gets `items`, and a pattern that OpenAI cannot compile, such as `\p{L}`, moves into the description.
+    """
     if isinstance(schema, list):
-        return [with_portable_patterns(each) for each in schema]
+        return [for_openai(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
     adapted: Json = {}
     for key, value in schema.items():
         if key in _MAPS_OF_SCHEMAS and isinstance(value, dict):
             names = filter(_compiles, value) if key == "patternProperties" else value
-            adapted[key] = {name: with_portable_patterns(value[name]) for name in names}
+            adapted[key] = {name: for_openai(value[name]) for name in names}
         else:
-            adapted[key] = value if key in _DATA else with_portable_patterns(value)
+            adapted[key] = value if key in _DATA else for_openai(value)
     if "patternProperties" in schema and len(adapted["patternProperties"]) < len(schema["patternProperties"]):
         adapted.pop("additionalProperties", None)  # It would now forbid the names that the dropped pattern allowed.
+    types = adapted.get("type")
+    if "array" in (types if isinstance(types, list) else [types]):
+        adapted.setdefault("items", {})
     if isinstance(adapted.get("pattern"), str) and not _compiles(adapted["pattern"]):
         return _with_note(adapted, f"Must match the regular expression {adapted.pop('pattern')}")
     return adapted

@@ -11,6 +11,8 @@ from regnexe_core.models.inline_reasoning import split_reasoning
         ("Add them.\n</think>\n\nIt is 3.", "It is 3."),
         ("Add them. </think> It is 3.", "It is 3."),
         ("</think>It ends with `</think>`.", "It ends with `</think>`."),
+        ("<thought>Add them.</thought>It is 3.", "It is 3."),
+        ("[THINK]Add\nthem.[/THINK]\nIt is 3.", "It is 3."),
         ("\n<think>Add them, and", ""),
     ],
 )
@@ -27,6 +29,7 @@ def test_reasoning_is_set_apart_with_or_without_its_opening_tag(text, answer):
         "```\n</think>\n```",
         "Use <think> and </think>",
         "The tag </think> ends it.",
+        "Write <thinking>this</thinking> first.",
     ],
 )
 def test_an_answer_that_mentions_the_tag_stays_whole(text):

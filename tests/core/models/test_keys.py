@@ -38,6 +38,10 @@ async def test_a_key_function_that_fails_sends_nothing(vendor, function, error, 
     [
         (401, "Unauthorized", "Check the key in GROQ_API_KEY."),
         (404, "Not found", "has a model named 'lama'"),
+        (400, "The provided model identifier is invalid.", "has a model named 'lama'"),
+        (402, "Insufficient Balance", "Add credit"),
+        (400, "lama does not support tools", 'tool_calling="prompted"'),
+        (400, "Unsupported parameter: 'temperature'", "remove the setting behind 'temperature'"),
         (400, "unknown variant `image_url`", "reads="),
     ],
 )
@@ -59,3 +63,18 @@ async def test_the_debug_log_has_each_exact_body_and_no_key(vendor, caplog):
     first, body = caplog.messages[0].split("\n")
     assert (first, json.loads(body)) == (f"POST {vendor.url}/v1/chat/completions", vendor.requests[0])
     assert "secret" not in caplog.text
+
+
+async def test_a_key_can_name_the_variable_that_holds_it(vendor, monkeypatch):
+    monkeypatch.setenv("GROQ_API_KEY", "not-this-one")
+    model = ModelProvider().resolve("groq:lama", base_url=vendor.url, api_key="${TEAM_TOKEN}")
+    with pytest.raises(ModelSetupError, match="Set TEAM_TOKEN"):
+        await model.ask("hi")
+    monkeypatch.setenv("TEAM_TOKEN", "this-one")
+    await model.ask("hi")
+    assert [each["authorization"] for each in vendor.headers] == ["Bearer this-one"]
+
+
+def test_a_family_written_as_a_vendor_is_pointed_to_its_own_vendor():
+    with pytest.raises(ModelSetupError, match="Did you mean 'xai'"):
+        ModelProvider().resolve("grok:grok-5")

@@ -6,7 +6,7 @@ from dataclasses import replace
 import jsonschema_rs
 import pytest
 
-from regnexe_core import ContextTooLongError, LLMModel, ModelProvider
+from regnexe_core import ContextTooLongError, LLMModel, ModelError, ModelProvider
 from regnexe_core.extend import Message, ToolResult
 from tests.support.canned_vendor import Canned, chunk, events, piece
 from tests.support.model_server import call
@@ -57,7 +57,13 @@ async def test_a_model_not_known_to_bind_its_thinking_is_asked_again_without_it(
         ("openai:gpt-5.6", {"reasoning_effort": "none"}, "/v1/responses", 0),
         ("azure:gpt-6.1-terra", {}, "/openai/v1/responses", None),
         ("openai:gpt-6-sol", {"model_type": "openai", "reasoning_effort": "none"}, "/v1/chat/completions", 0),
-        ("openai:gpt-5.5", {}, "/v1/chat/completions", 0),
+        ("openai:gpt-5.5", {}, "/v1/chat/completions", None),
+        ("openai:gpt-5.2", {}, "/v1/chat/completions", 0),
+        ("openai:gpt-5.2", {"reasoning_effort": "high"}, "/v1/chat/completions", None),
+        ("openai:gpt-5-mini", {}, "/v1/chat/completions", None),
+        ("openai:gpt-5-chat-latest", {}, "/v1/chat/completions", 0),
+        ("openai:o3", {}, "/v1/chat/completions", None),
+        ("openai:gpt-6-astra", {"reasoning_effort": "none"}, "/v1/responses", None),
         ("azure:gpt-35-turbo", {}, "/openai/v1/chat/completions", 0),
         ("openrouter:openai/gpt-6-sol", {}, "/v1/chat/completions", None),
         ("anthropic:claude-opus-4-6", {}, "/v1/messages", 0),
@@ -132,6 +138,7 @@ async def test_mistral_gets_short_ids_and_no_user_message_right_after_a_result(s
         "Input tokens exceed the configured limit of 272000 tokens.",
         "Please reduce the length of the messages or completion.",
         "Current length is 9000 while limit is 8192",
+        "The decoder prompt (length 9000) is longer than the maximum model length of 8192",
     ],
 )
 async def test_every_wording_of_an_overflow_is_known(vendor, model, words):
@@ -151,9 +158,58 @@ async def test_an_overload_inside_a_stream_is_retried(vendor):
         ({"finish_reason": "content_filter"}, "refusal"),
         ({"finish_reason": "content_filter: PROHIBITED_CONTENT"}, "refusal"),
         ({"finish_reason": "function_call_filter: MALFORMED_FUNCTION_CALL"}, "malformed"),
+        ({"finish_reason": "guardrail_intervened"}, "refusal"),
+        ({"finish_reason": "stop", "native_finish_reason": "SAFETY"}, "refusal"),
+        ({"finish_reason": "MAX_TOKENS"}, "length"),
+        ({"finish_reason": "malformed_tool_use"}, "malformed"),
+        ({"finish_reason": "eos_token"}, "tool_calls"),
         ({"finish_reason": "error", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}, "malformed"),
     ],
 )
 async def test_a_filtered_reply_says_so_even_if_it_holds_a_call(vendor, model, ending, stop):
     vendor.answer(events(piece(0, "a", "add", "{}"), {"choices": [{"delta": {}, **ending}]}))
     assert (await model.ask("hi")).stop == stop
+
+
+def ended_with(protocol, reason):
+    """Return a whole reply that holds only a text, and ends for this reason."""
+    if protocol == "anthropic":
+        return json.dumps({"content": [{"type": "text", "text": "Let me"}], "stop_reason": reason})
+    return events(chunk(reason, content="Let me"))
+
+
+@pytest.mark.parametrize("protocol", ["openai", "anthropic"])
+@pytest.mark.parametrize("reason", ["abort", "cancelled", "OTHER", "network_error"])
+async def test_a_reply_that_the_server_gave_up_on_is_no_answer(vendor, protocol, reason):
+    vendor.answer(ended_with(protocol, reason))
+    with pytest.raises(ModelError, match=reason):
+        await LLMModel.create(protocol, vendor.url, "m", max_retries=0).ask("hi")
+
+
+@pytest.mark.parametrize(("protocol", "reason"), [("openai", "tool_calls"), ("anthropic", "tool_use")])
+async def test_a_reply_that_ends_for_a_call_and_holds_none_is_malformed(vendor, protocol, reason):
+    vendor.answer(ended_with(protocol, reason))
+    assert (await LLMModel.create(protocol, vendor.url, "m").ask("hi")).stop == "malformed"
+
+
+@pytest.mark.parametrize(
+    ("name", "effort"), [("gpt-6-astra", "low"), ("gpt-6.2-sol", "low"), ("gpt-6-sol", "none"), ("gpt-5.6", "none")]
+)
+async def test_a_model_that_always_reasons_gets_the_lowest_effort_in_place_of_none(strict, name, effort):
+    await resolve(strict, f"openai:{name}", reasoning_effort="none").ask("hi")
+    assert strict.requests[0]["reasoning"] == {"effort": effort}
+
+
+async def test_every_array_gets_items_on_the_way_to_openai(strict):
+    schema = {"type": "object", "properties": {"rows": {"type": "array", "items": {"type": ["array", "null"]}}}}
+    await strict.model("openai").ask("hi", tools=[{"name": "put", "parameters": schema}])
+    rows = strict.requests[0]["tools"][0]["function"]["parameters"]["properties"]["rows"]
+    assert rows["items"] == {"type": ["array", "null"], "items": {}}
+
+
+@pytest.mark.parametrize(("status", "code", "attempts"), [(400, "tool_use_failed", 2), (429, "insufficient_quota", 1)])
+async def test_a_failure_is_retried_only_if_it_can_pass(vendor, status, code, attempts):
+    vendor.answer(Canned(json.dumps({"error": {"message": "No.", "code": code}}), status, {"retry-after": "0"}))
+    with pytest.raises(ModelError):
+        await LLMModel.create("openai", vendor.url, "m", max_retries=1).ask("hi")
+    assert len(vendor.requests) == attempts

@@ -10,12 +10,9 @@ from regnexe_core.models.json_bytes import dump, load, mend
 from regnexe_core.models.messages import Json, Part, Reasoning, Stop, Text, ToolCall, Usage
 from regnexe_core.models.model import DeltaType
 from regnexe_core.models.protocols.base import OnDelta
+from regnexe_core.models.protocols.stop_reasons import early_stop, stop_of
 from regnexe_core.models.protocols.tool_calls import read_call, with_distinct_ids
 
-_REFUSED = ("refusal", "content_filter", "sensitive")
-_OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded", "length")
-_PAUSED = ("pause_turn", "compaction")
-_FAILED = ("schema_enforcement_failed", "error")
 _SHOWN_AS: dict[str, DeltaType] = {"text": "text_delta", "thinking": "reasoning_delta"}
 _STREAMED_FIELDS = ("text", "thinking", "partial_json")
 
@@ -115,12 +112,10 @@ class MessagesReader:
         """Return what was read. Raises `Fault` if the reply was cut off or the vendor ended it with an error."""
         if not self.done and not self._stop_reason:
             raise cut_off()
-        if self._stop_reason in _FAILED:
-            raise Fault(f"the vendor ended the reply with {self._stop_reason!r}.", retryable=True)
-        stopped_early = self._stop_reason in _OUT_OF_ROOM + _REFUSED
+        stopped_early = early_stop(self._stop_reason) is not None
         parts = [block.to_part(stopped_early and block is self._blocks[-1]) for block in self._blocks]
         calls = with_distinct_ids(part for part in parts if isinstance(part, ToolCall))
-        stop = self._stop(calls)
+        stop = stop_of(self._stop_reason, has_calls=bool(calls))
         return (
             tuple(calls.pop(0) if isinstance(part, ToolCall) else part for part in parts if part),
             stop,
@@ -173,15 +168,6 @@ class MessagesReader:
         cached = count("cache_read_input_tokens", 0)
         prompt = count("input_tokens", 0) + self.cache_write_tokens + cached
         return Usage(prompt, count("output_tokens", 0), cached)
-
-    def _stop(self, calls: list[ToolCall]) -> Stop:
-        if self._stop_reason in _REFUSED:
-            return "refusal"
-        if self._stop_reason in _OUT_OF_ROOM:
-            return "length"
-        if calls:
-            return "tool_calls"
-        return "paused" if self._stop_reason in _PAUSED else "end"
 
 
 def _is_error(body: Json) -> bool:

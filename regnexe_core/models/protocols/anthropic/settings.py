@@ -17,7 +17,7 @@ def to_fields(request: ModelRequest, target: Target, *, began_without_thinking: 
     """Return the fields of a request other than its system prompt, its messages and our tools."""
     settings, family = target.settings, target.family
     extra = dict(settings.extra_body or {})
-    effort = "low" if settings.reasoning_effort == "none" and family.always_thinks else settings.reasoning_effort
+    effort = target.reasoning_effort
     fields: Json = {"anthropic_version": "vertex-2023-10-16"} if target.quirks.model_in_url else {"model": target.model}
     fields |= {
         "stream": request.stream,

@@ -1,6 +1,5 @@
 """Reads a Chat Completions reply. A whole message is read as a stream of one delta."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,13 +8,9 @@ from regnexe_core.models.http.errors import Fault, cut_off, reported, words_of_b
 from regnexe_core.models.json_bytes import dump, load, mend
 from regnexe_core.models.messages import Json, Part, Reasoning, Stop, Text, ToolCall, Usage
 from regnexe_core.models.protocols.base import OnDelta
+from regnexe_core.models.protocols.stop_reasons import early_stop, stop_of
 from regnexe_core.models.protocols.tool_calls import read_call, with_distinct_ids
 
-# Gemini's reasons come alone or behind a prefix, as in "function_call_filter: MALFORMED_FUNCTION_CALL".
-_REFUSED = re.compile("content_filter|sensitive|refusal|safety|recitation|blocklist|prohibited_content|spii", re.I)
-_MALFORMED = re.compile("malformed_function_call|unexpected_tool_call|function_call_filter", re.I)
-_OUT_OF_ROOM = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
-_FAILED = ("error", "network_error", "insufficient_system_resource")
 _SIGNATURE_FIELDS = ("extra_content", "thought_signature", "encrypted_content")
 
 
@@ -89,11 +84,10 @@ class ChatReader:
         """Return what was read. Raises `Fault` if the reply was cut off or the vendor ended it with an error."""
         if not self.done and not self._finish_reason:
             raise cut_off()
-        if self._finish_reason in _FAILED:
-            raise Fault(f"the vendor ended the reply with {self._finish_reason!r}.", retryable=True)
         text = mend("".join(self._text))
         calls = self._calls()
-        return (*self._reasoning_parts(), *([Text(text)] if text else []), *calls), self._stop(calls), self._usage
+        stop = "refusal" if self._refused else stop_of(self._finish_reason, has_calls=bool(calls))
+        return (*self._reasoning_parts(), *([Text(text)] if text else []), *calls), stop, self._usage
 
     def _read_chunk(self, chunk: Json) -> None:
         if chunk.get("error") or ("base_resp" in chunk and (chunk["base_resp"] or {}).get("status_code")):
@@ -119,9 +113,9 @@ class ChatReader:
             delta = choice.get("message")
         if delta:
             self._read_delta(delta, whole="delta" not in choice)
-        # OpenRouter reports a malformed call as "stop" or "error", and keeps the vendor's own reason beside that.
+        # OpenRouter reports some early ends as "stop" or "error", and keeps the vendor's own reason beside that.
         native = choice.get("native_finish_reason")
-        if reason := native if native and _MALFORMED.search(native) else choice.get("finish_reason"):
+        if reason := native if native and early_stop(native) else choice.get("finish_reason"):
             self._finish_reason = self._finish_reason if reason == "stop" and self._finish_reason else reason
         if usage := choice.get("usage"):
             self._read_usage(usage)
@@ -226,20 +220,11 @@ class ChatReader:
 
     def _calls(self) -> list[ToolCall]:
         drafts = [draft for draft in self._drafts if draft.name or any(draft.arguments)]
-        cut = drafts[-1] if drafts and self._finish_reason in _OUT_OF_ROOM else None
+        cut = drafts[-1] if drafts and early_stop(self._finish_reason) == "length" else None
         return with_distinct_ids(
             read_call(draft.id, draft.name, "".join(draft.arguments), opaque=draft.opaque or None, cut=draft is cut)
             for draft in drafts
         )
-
-    def _stop(self, calls: list[ToolCall]) -> Stop:
-        if self._refused or _REFUSED.search(self._finish_reason):
-            return "refusal"
-        if _MALFORMED.search(self._finish_reason):
-            return "malformed"
-        if self._finish_reason in _OUT_OF_ROOM:
-            return "length"
-        return "tool_calls" if calls else "end"
 
 
 def _text_in(value: Any) -> str:

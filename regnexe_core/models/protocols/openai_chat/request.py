@@ -8,7 +8,7 @@ from regnexe_core.models.messages import AnyPart, Json, Message, Reasoning, Text
 from regnexe_core.models.model import ModelRequest
 from regnexe_core.models.protocols.base import Target
 from regnexe_core.models.protocols.openai_chat.call_ids import with_accepted_ids
-from regnexe_core.models.protocols.tool_schemas import with_plain_root, with_portable_patterns
+from regnexe_core.models.protocols.tool_schemas import for_openai, with_plain_root
 from regnexe_core.models.tool_names import wire_name
 from regnexe_core.plugins.files import File
 
@@ -44,11 +44,11 @@ def _fields(request: ModelRequest, target: Target) -> Json:
         "stream_options": {"include_usage": True} if request.stream and target.quirks.takes_stream_options else None,
         "temperature": target.temperature,
         target.quirks.max_tokens_field: settings.max_tokens,
-        "reasoning_effort": settings.reasoning_effort,
+        "reasoning_effort": target.reasoning_effort,
         "tool_choice": _tool_choice(settings.tool_choice) if request.tools else None,
     }
     if schema and schema.get("type") == "object" and target.quirks.takes_output_schema:
-        schema = with_portable_patterns(schema)
+        schema = for_openai(schema)
         fields["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
     fields.update(settings.extra_body or {})
     return {name: value for name, value in fields.items() if value is not None}
@@ -80,7 +80,7 @@ def _with_replies_to_results(messages: Sequence[Message]) -> Iterator[Message]:
 
 
 def _encode_tool(tool: ToolSpec) -> bytes:
-    parameters = with_portable_patterns(with_plain_root(tool.parameters))
+    parameters = for_openai(with_plain_root(tool.parameters))
     function = {"name": tool.name, "description": tool.description, "parameters": parameters}
     encoded = tool.encodings["chat"] = dump({"type": "function", "function": function})
     return encoded

@@ -8,6 +8,7 @@ from regnexe_core.models.model import DeltaType
 from regnexe_core.models.protocols.base import OnDelta
 from regnexe_core.models.protocols.openai_responses.drafts import PLACE_OF_DELTA, Drafts
 from regnexe_core.models.protocols.openai_responses.items import is_answer, is_refusal, to_parts
+from regnexe_core.models.protocols.stop_reasons import early_stop
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled", "response.done")
 _SHOWN_AS: dict[str, DeltaType] = {"message": "text_delta", "reasoning": "reasoning_delta"}
@@ -106,9 +107,11 @@ class ResponsesReader:
             self._on_delta(kind, text[len(shown) :])
 
     def _stop(self, items: list[Json], parts: tuple[Part, ...]) -> Stop:
-        reason = (self._response.get("incomplete_details") or {}).get("reason")
-        if reason == "content_filter" or any(map(is_refusal, items)):
+        reason = (self._response.get("incomplete_details") or {}).get("reason") or ""
+        if any(map(is_refusal, items)):
             return "refusal"
+        if stop := early_stop(reason):
+            return stop
         if self._response.get("status") == "incomplete":
             return "length"
         return "tool_calls" if any(isinstance(part, ToolCall) for part in parts) else "end"

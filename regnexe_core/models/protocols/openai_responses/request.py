@@ -8,7 +8,7 @@ from regnexe_core.models.messages import AnyPart, Json, Message, Reasoning, Text
 from regnexe_core.models.model import ModelRequest
 from regnexe_core.models.protocols.base import Target
 from regnexe_core.models.protocols.openai_chat.call_ids import with_accepted_ids
-from regnexe_core.models.protocols.tool_schemas import with_plain_root, with_portable_patterns
+from regnexe_core.models.protocols.tool_schemas import for_openai, with_plain_root
 from regnexe_core.models.tool_names import wire_name
 from regnexe_core.plugins.files import File
 
@@ -33,11 +33,11 @@ def _fields(request: ModelRequest, target: Target) -> Json:
         "include": ["reasoning.encrypted_content"] if target.family.has_encrypted_reasoning else None,
         "temperature": target.temperature,
         "max_output_tokens": settings.max_tokens,
-        "reasoning": {"effort": settings.reasoning_effort} if settings.reasoning_effort else None,
+        "reasoning": {"effort": target.reasoning_effort} if target.reasoning_effort else None,
         "tool_choice": _tool_choice(settings.tool_choice) if request.tools or extra.get("tools") else None,
     }
     if schema and schema.get("type") == "object":
-        schema = with_portable_patterns(schema)
+        schema = for_openai(schema)
         fields["text"] = {"format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": False}}
     for name, value in extra.items():
         fields[name] = _merged(fields.get(name), value)
@@ -60,7 +60,7 @@ def _tool_choice(choice: str | Json | None) -> str | Json | None:
 
 
 def _encode_tool(tool: ToolSpec) -> bytes:
-    parameters = with_portable_patterns(with_plain_root(tool.parameters))
+    parameters = for_openai(with_plain_root(tool.parameters))
     function = {"name": tool.name, "description": tool.description, "parameters": parameters}
     # Strict is the default here, and it makes every optional parameter a required one.
     encoded = tool.encodings["responses"] = dump({"type": "function", **function, "strict": False})
