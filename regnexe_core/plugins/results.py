@@ -343,6 +343,8 @@ def _library_data(value: Any) -> Any:
         return {each.name: getattr(value, each.name) for each in kind.__attrs_attrs__ if each.repr}
     if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m") and hasattr(kind, "astype"):
         return value.astype(str).tolist()  # NumPy's `tolist` would turn precise times into bare integers.
+    if names := getattr(getattr(value, "dtype", None), "names", None):  # NumPy's `tolist` would drop the fields' names.
+        return list(value) if value.ndim else {name: value[name] for name in names}
     for method in ("to_dicts", "to_pylist", "tolist", "to_list", "_asdict", "to_dict"):
         if hasattr(kind, method) and not isinstance(value, type):
             return getattr(value, method)()
@@ -365,7 +367,9 @@ def _pandas_data(table: Any) -> Any:
         return table.tolist() if is_numbered else table.to_dict() if index.is_unique else list(table.items())
     if not is_numbered and len(index):
         table = table.reset_index(allow_duplicates=True)
-    return table.to_dict("records") if table.columns.is_unique else table.to_dict("split", index=False)
+    if table.columns.is_unique:
+        return table.to_dict("records")
+    return {"columns": list(table.columns), "data": table.to_numpy().tolist()}
 
 
 def _own_text(value: Any) -> str:

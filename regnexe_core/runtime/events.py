@@ -265,7 +265,9 @@ class Emitter:
         for listener in self.listeners:
             try:
                 outcome = listener(event)
-            except (Exception, SystemExit, asyncio.CancelledError):
+            except KeyboardInterrupt:  # On the main thread this may be the user's own Ctrl-C.
+                raise
+            except BaseException:
                 logger.exception("A listener failed on a %r event.", event.type)
                 continue
             if outcome is not None and inspect.isawaitable(outcome):

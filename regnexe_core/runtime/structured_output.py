@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -49,24 +50,33 @@ class Output:
         return Output(schema)
 
     def parse(self, answer: str) -> Any:
-        """Return the value in an answer, or raise `BadOutput`."""
-        faults: list[BadOutput] = []
-        for text in self._readings(answer):
-            try:
-                return self._validate(text)
-            except BadOutput as fault:
-                faults.append(fault)
-        raise faults[-1]
-
-    def _readings(self, answer: str) -> Iterator[str]:
-        """Yield the JSON texts that an answer could mean. The whole answer comes before any code block in it."""
+        """Return the value in an answer, or raise `BadOutput`. The whole answer comes before any code block in it."""
         whole = split_reasoning(answer)[1].strip()
+        try:
+            return self._read(whole)
+        except BadOutput as error:
+            fault = error
+        values = []
+        for block in dict.fromkeys(block.strip() for block in _FENCED.findall(whole)):
+            try:
+                values.append(self._read(block))
+            except BadOutput as error:
+                fault = error
+        if not values:
+            raise fault
+        if any(value != values[0] for value in values[1:]):  # One may be a draft or an example.
+            raise BadOutput("it has several code blocks with different values. Give one value only")
+        return values[0]
+
+    def _read(self, text: str) -> Any:
+        """Return the value of a text. Where the type admits a string, the text may be that string, without quotes."""
         takes_text = any(each.get("type") == "string" for each in (self.schema, *self.schema.get("anyOf", ())))
-        for text in (whole, *(block.strip() for block in _FENCED.findall(whole))):
-            if _is_json(text) or not takes_text:
-                yield text
-            if takes_text and not (text.startswith('"') and _is_json(text)):
-                yield json.dumps(text)
+        if not takes_text or (text.startswith('"') and _is_json(text)):
+            return self._validate(text)
+        if _is_json(text):
+            with suppress(BadOutput):
+                return self._validate(text)
+        return self._validate(json.dumps(text))
 
     def _validate(self, text: str) -> Any:
         try:

@@ -54,6 +54,10 @@ class Document:
         starts = (match.start() for match in _KEY.finditer(self.head) if _normal(match[1]) in keys)
         return next((self.first_line + self.head.count("\n", 0, start) for start in starts), 1)
 
+    def count(self, key: str) -> int:
+        """Return how many lines set a key. Only the last of them is in `fields`."""
+        return sum(_normal(match[1]) == key for match in _KEY.finditer(self.head))
+
     def text(self, key: str) -> str:
         """Return the value of a key if it is text, and otherwise an empty string."""
         value = self.fields.get(key)

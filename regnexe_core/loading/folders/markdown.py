@@ -97,7 +97,7 @@ class MarkdownReader:
         capability.place = f"{path}:{document.line_of(*_TOOL_KEYS)}"
         listed = (name for key in _TOOL_KEYS for name in tool_names(document.first(key)) or ())
         fields["extras"]["tools"] = options["allowed_tools"] = list(dict.fromkeys(listed))
-        # A name that is not Claude Code's is taken for an id, which the marketplace then checks as it does a loan.
+        # A name that is not Claude Code's is taken for an id, which the marketplace then checks like a borrowed id.
         denied, unknown = self._denied(document)
         written = denied_names(document.first(*_DENIAL_KEYS))
         fields["disallowed_tools"] = (*(id[:-1] if id[:-1] in written else id for id in denied), *unknown)
@@ -118,6 +118,12 @@ class MarkdownReader:
             raise PluginError(f"{path}:1 is not UTF-8 text. Save the file as UTF-8.")
         if not document.body and not document.text("description"):
             raise PluginError(f"{path}:1 has neither a description nor instructions. Write them, or remove the file.")
+        for key in (*_DENIAL_KEYS, _MANUAL_KEY):
+            if document.count(key) > 1:
+                raise PluginError(
+                    f"{path}:{document.line_of(key)} sets {key!r} more than once, so a restriction would be lost. "
+                    "Write it once."
+                )
         if document.flaw:
             self._warn(path, f"{document.flaw} It was read key by key; quote that value.")
         self.loaded.problems += [Problem(str(path), each) for each in _safeguards_without_effect(document)]

@@ -102,7 +102,9 @@ def schema_parameters(schema: Any, handler: Callable[..., Any]) -> Parameters:
         raise PluginError('has parameters that are no object. Write {"type": "object", "properties": {...}}.')
     try:
         given = {key: value for key, value in json.loads(json.dumps(dict(schema))).items() if value is not None}
-        schema = {"type": "object", "properties": {}} | given | {"type": "object"}
+        # Empty `properties` beside a root `$ref` would hide those of the definition once it is inlined.
+        defaults = {"type": "object"} if "$ref" in given else {"type": "object", "properties": {}}
+        schema = defaults | given | {"type": "object"}
         parameters = Parameters(schema, schema_converter(schema), fixed=without_partials(handler)[1])
         shown = inline_references(schema)
     except (TypeError, ValueError, RecursionError) as error:

@@ -340,6 +340,14 @@ def _may_hold_iterators(value: Any) -> bool:
 def unexpected(what: str, error: BaseException) -> ToolError:
     """Log an error with its traceback, and return the `ToolError` that tells the model of it."""
     logger.error("%s.", what, exc_info=error)
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
-    return ToolError(f"{what}: {type(error).__name__}: {error}")
+    return ToolError(f"{what}: {_described(error)}")
+
+
+def _described(error: BaseException) -> str:
+    """Return an error's type and message. For a group, whose own message only counts them, return its members'."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(dict.fromkeys(map(_described, error.exceptions)))
+    try:
+        return f"{type(error).__name__}: {error}"
+    except Exception:  # Its `__str__` is the tool's code too, and may fail.
+        return type(error).__name__

@@ -117,3 +117,13 @@ def test_in_our_own_format_a_denied_id_must_exist(builder, tmp_path):
     agent = tmp_path / "kit/subagents/a/AGENT.md"
     agent.write_text(agent.read_text().replace("comand", "command"))
     assert offered_to_child(made) == (EVERYTHING - {"shell__execute_command"}, [])
+
+
+@pytest.mark.parametrize(
+    "head",
+    ["disallowed-tools: Bash\ndisallowed-tools: Read", "disable-model-invocation: yes\nDisable_Model_Invocation: no"],
+)
+def test_a_file_that_sets_a_restriction_twice_is_not_loaded(builder, head):
+    marketplace = builder("skills/a/SKILL.md", head).build().marketplace
+    assert "more than once" in marketplace.problems[0].reason
+    assert "kit.a" not in [each.capability_id for each in marketplace.capabilities()]

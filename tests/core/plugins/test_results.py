@@ -176,3 +176,7 @@ def test_a_value_that_contains_itself_is_an_error():
     circle = {}
     circle["a"] = circle["b"] = circle
     assert "contains itself" in run(with_tools(tool(name="t")(lambda: circle)), [call("t"), "Done."]).errors[0]
+
+
+def test_a_structured_array_keeps_the_names_of_its_fields():
+    assert as_json(np.array([(1, 2.5)], dtype=[("id", "i4"), ("price", "f4")])) == [{"id": 1, "price": 2.5}]

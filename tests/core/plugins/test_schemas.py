@@ -186,3 +186,11 @@ def test_awkward_names_are_made_fit_for_the_wire_and_mapped_back(names):
     seen = run(with_tools(*tools), script)
     assert all(re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name) for name in seen.requests[0].tools)
     assert sorted(seen.results) == sorted(names)
+
+
+def test_a_schema_whose_root_is_a_reference_shows_its_parameters():
+    order = {"type": "object", "properties": {"id": {"type": "integer"}}, "required": ["id"]}
+    schema = {"$ref": "#/$defs/Order", "$defs": {"Order": order}}
+    with with_tools(Tool(name="find", description="", parameters=schema, handler=lambda id: id)).build() as agent:
+        assert agent.marketplace.resolve("find").parameters == order
+        assert agent.call("find", {"id": 7}) == 7

@@ -8,7 +8,7 @@ import pytest
 
 from regnexe_core import PluginError, RegnexeAgentBuilder, SimpleMarketplace, Tool, agent_tool, plugin, tool
 from regnexe_core.extend import Reply, Text
-from regnexe_core.testing import call
+from regnexe_core.testing import ScriptedModel, call
 from tests.support.agents import by_task, everything_in, playing, with_plugins, with_tools
 from tests.support.crashes import open_store
 
@@ -210,3 +210,30 @@ def test_the_model_is_told_what_ran_after_an_edit():
     agent, _ = playing(with_plugins(billing([], requires_approval=True)), REFUND)
     [approval] = agent.invoke("Go", session_id="s").pending
     assert 'It ran with {"cents": 30}' in agent.resume(approval.edit({"cents": 30}), session_id="s").final_text
+
+
+class Stop(BaseException):
+    def __str__(self):
+        raise RuntimeError
+
+
+def test_a_listener_that_raises_its_own_base_exception_does_not_end_the_run():
+    def listener(event):
+        raise Stop
+
+    agent = RegnexeAgentBuilder().with_model(ScriptedModel(["Done."])).with_event_listener(listener).build()
+    assert agent.invoke("Go.").final_text == "Done."
+
+
+def test_the_model_is_told_each_error_of_a_group():
+    async def fetch():
+        raise BaseExceptionGroup("two", [ValueError("no such order"), Stop()])
+
+    model = ScriptedModel([call("fetch"), "Done."])
+    RegnexeAgentBuilder().with_model(model).with_tool(fetch).build().invoke("Go.")
+    assert model.requests[-1].messages[-1].text.endswith("failed: ValueError: no such order; Stop")
+
+
+def test_an_answer_with_two_values_that_fit_is_asked_for_again():
+    model = ScriptedModel(["A draft:\n```\n[1]\n```\nThe answer:\n```\n[2]\n```", "Here:\n```\n[2]\n```"])
+    assert RegnexeAgentBuilder().with_model(model).build().invoke("Go.", output_type=list[int]).output == [2]
