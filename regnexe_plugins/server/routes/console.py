@@ -1,5 +1,6 @@
 """Routes for the web console: its files, and the Markdown that it shows."""
 
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -39,10 +40,14 @@ def read_page() -> FileResponse:
 @open_router.get("/console/{name:path}")
 def read_file(name: str) -> FileResponse:
     """Send a script, a style sheet or an icon."""
-    for file in CONSOLE.rglob("*.*"):
-        if file.relative_to(CONSOLE).as_posix() == name:
-            return FileResponse(file, headers=HEADERS, media_type=MEDIA_TYPES.get(file.suffix))
+    if file := _files().get(name):
+        return FileResponse(file, headers=HEADERS, media_type=MEDIA_TYPES.get(file.suffix))
     raise HTTPException(404, "The console has no such file.")
+
+
+@cache
+def _files() -> dict[str, Path]:
+    return {file.relative_to(CONSOLE).as_posix(): file for file in CONSOLE.rglob("*.*")}
 
 
 class Texts(Body):

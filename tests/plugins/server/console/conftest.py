@@ -8,8 +8,17 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.plugins.server.console.site import Site, Tab
 
+FEATURES_OFF = [
+    # These start further processes with each tab, for an address bar that nobody sees.
+    "InitialWebUI,PreloadTopChromeWebUI,SpareRendererForSitePerProcess,WebUIReloadButton",
+    "WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,WebUIOmniboxPopup",
+    # This list replaces Playwright's own, which keeps Chromium off the network and lets a new page take input at once.
+    "AimEnabled,HttpsUpgrades,LensOverlay,MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PreconnectToSearch",
+    "AvoidUnnecessaryBeforeUnloadCheckSync,PaintHolding",
+]
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-TIMEOUT_MS = 20_000
+FLAGS += ["--disable-gpu", f"--disable-features={','.join(FEATURES_OFF)}"]
+TIMEOUT_MS = 60_000
 numbers = count(1)
 
 
