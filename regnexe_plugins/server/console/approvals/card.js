@@ -4,7 +4,7 @@
 import { announce, get, post } from "../api.js";
 import { badge, el, fill, warning } from "../ui/dom.js";
 import { moment, oneOf, roughDuration } from "../ui/format.js";
-import { argumentsView } from "../ui/values.js";
+import { argumentsView, titled } from "../ui/values.js";
 import { answerControls, decisionControls } from "./controls.js";
 import { capitalised, decidedBy, verdictOf } from "./verdicts.js";
 
@@ -14,12 +14,14 @@ const REASONS = {
   tool_changed: {
     label: "tool changed",
     advice: "The earlier decision no longer holds. Check that the call still does what was meant.",
+    afterwards: "The tool had changed since this call was first asked about.",
   },
   outcome_unknown: {
     label: "outcome unknown",
     advice:
       "This call started and gave no result, so it may already have taken effect. Check that before " +
       "you run it again. If it did take effect, respond with its result.",
+    afterwards: "An earlier attempt gave no result, and may have taken effect.",
   },
 };
 const DROPPED = "This no longer waits, because its run was cancelled or its conversation was deleted.";
@@ -31,6 +33,8 @@ export class ApprovalCard {
   #user;
   #badge = el("span");
   #waited;
+  #warning;
+  #arguments = el("div.stack");
   #controls;
   /** The verdict that this card has sent, if any. */
   #sent = null;
@@ -44,6 +48,7 @@ export class ApprovalCard {
     const isQuestion = reason === "question";
     this.#waited = waitingTime(approval.requested_at);
     this.#controls = el("div.controls", { tabIndex: -1 }, this.#initialControls());
+    this.#warning = (advice || detail) && warning([detail, advice].filter(Boolean).join(" "));
     fill(this.#badge, badge(label, isQuestion ? "accent" : "warn"));
     this.node = el(
       "div.approval.stack",
@@ -52,8 +57,8 @@ export class ApprovalCard {
       isQuestion ? el("p.question.text", question) : el("div", el("code.name", capability), el("p.text", description)),
       (origin || path.length > 0) &&
         el("div.meta", origin, path.length > 0 && el("p", `Asked inside ${path.join(" › ")}`)),
-      (advice || detail) && warning([detail, advice].filter(Boolean).join(" ")),
-      !isQuestion && argumentsView(approval.arguments),
+      this.#warning,
+      !isQuestion && fill(this.#arguments, argumentsView(approval.arguments)),
       this.#controls,
     );
     this.node.classList.toggle("asks", isQuestion);
@@ -62,6 +67,15 @@ export class ApprovalCard {
   /** Shows how the wait ended. `decision` has `verdict`, `by` and `note`, and is undefined if nobody decided. */
   settle(decision) {
     if (!this.isSettled) this.#showEnd(decision, decision?.verdict === this.#sent && decision.by === this.#user);
+  }
+
+  /** Shows the arguments that a person gave the call in place of those that were asked for. */
+  showEdit(edited) {
+    fill(
+      this.#arguments,
+      titled("Asked for", argumentsView(this.#approval.arguments)),
+      titled("Approved instead", argumentsView(edited)),
+    );
   }
 
   /** Asks the server how the wait ended, and shows that. */
@@ -83,7 +97,7 @@ export class ApprovalCard {
     this.#sent = body.verdict;
     try {
       await post(`approvals/${encodeURIComponent(this.#approval.id)}`, body);
-      this.settle({ ...body, by: this.#user });
+      this.settle({ ...body, by: this.#user, edited_arguments: body.arguments });
     } catch (error) {
       if (error.status !== 404 && error.status !== 409) throw error;
       const earlier = await decisionOn(this.#approval);
@@ -95,11 +109,13 @@ export class ApprovalCard {
   }
 
   #showEnd(decision, isOwn) {
-    const { reason } = this.#approval;
+    const { reason, detail } = this.#approval;
     const { word, tone } = decision ? verdictOf(decision.verdict, reason) : { word: "dropped" };
     const wasDeciding = this.#sent || this.#controls.querySelector("form")?.contains(document.activeElement);
     let message = decision ? `${capitalised(decidedBy(decision, reason))}.` : DROPPED;
-    if (decision && !isOwn && (this.#sent || this.#controls.querySelector("button"))) {
+    // A question can also be answered in the message box, and then nobody was quicker than this user.
+    const wasOffered = reason !== "question" && this.#controls.querySelector("button");
+    if (decision && !isOwn && (wasDeciding || wasOffered)) {
       message = `Already ${decidedBy(decision, reason)}.${this.#sent ? " Your decision was not recorded." : ""}`;
     }
     const note = decision?.note && el("p.muted.text", el("q", decision.note));
@@ -108,6 +124,9 @@ export class ApprovalCard {
     this.node.style.minHeight = `${this.node.getBoundingClientRect().height}px`;
     this.node.classList.add("settled");
     this.#waited.remove();
+    // The advice was about how to decide, so only the facts stay.
+    if (this.#warning) fill(this.#warning.lastChild, REASONS[reason].afterwards ?? detail);
+    if (decision?.edited_arguments) this.showEdit(decision.edited_arguments);
     fill(this.#badge, badge(word, tone));
     fill(this.#controls, wasDeciding && !isOwn ? warning(message) : el("p.verdict", message), note);
     if (hadFocus) this.#controls.focus({ preventScroll: true });

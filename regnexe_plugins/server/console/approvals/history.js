@@ -8,7 +8,7 @@ import { save } from "../ui/files.js";
 import { facts, moment } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { loadInto, page } from "../ui/page.js";
-import { argumentsView, textBlock, titled } from "../ui/values.js";
+import { argumentsLine, argumentsView, textBlock, titled } from "../ui/values.js";
 import { capitalised, decidedBy, verdictOf } from "./verdicts.js";
 
 const PAGE_SIZE = 50;
@@ -48,6 +48,7 @@ function decisionItem(entry) {
   const summary = el(
     "span.about",
     el("span.row", el("code.name", entry.capability_id), badge(word, tone)),
+    argumentsLine(entry.edited_arguments ?? entry.arguments),
     el("span.meta", facts(who, doubt, moment(entry.at))),
     entry.note && el("q.text", entry.note),
   );

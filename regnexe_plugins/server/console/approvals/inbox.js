@@ -5,6 +5,7 @@ import { chatLink } from "../chat/sidebar.js";
 import { errorLine, showError } from "../ui/actions.js";
 import { el, emptyState, fill } from "../ui/dom.js";
 import { page } from "../ui/page.js";
+import { boundedText } from "../ui/values.js";
 import { ApprovalCard } from "./card.js";
 
 const REFRESH_MS = 3000;
@@ -43,11 +44,8 @@ export function inboxView({ signal, user }) {
 
 /** Says whose goal led to the call. Only its owner can open a session. */
 function origin({ user_id: owner, session_id: sessionId, goal }, user) {
-  const asked = el(
-    "p.goal-line.text",
-    { title: goal },
-    el("strong", owner === user ? "You" : owner),
-    ` asked: ${goal}`,
-  );
+  const asked = boundedText(` asked: ${goal}`);
+  asked.classList.add("goal-line");
+  asked.prepend(el("strong", owner === user ? "You" : owner));
   return [asked, owner === user && el("a.open-session", { href: chatLink(sessionId) }, "Open its conversation")];
 }

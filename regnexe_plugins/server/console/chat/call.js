@@ -62,6 +62,7 @@ export class Call {
 
   start({ arguments: values, attempt, repeatable }) {
     this.#arguments = values;
+    if (this.#asked?.decision?.verdict === "edit") this.#asked.card.showEdit(values);
     if (attempt === 0) return;
     this.#startedAt ??= this.#clock.seconds;
     this.#isInFlight = !repeatable;
@@ -185,7 +186,9 @@ export class Call {
   #contents() {
     const { text, files, is_error: isError } = this.#result ?? {};
     const result = this.#result && [resultView(text), fileList(this.#context.sessionId, files)];
+    const wasEdited = this.#asked?.decision?.verdict === "edit";
     return [
+      wasEdited && titled("Arguments asked for", argumentsView(this.#asked.approval.arguments)),
       titled("Arguments", argumentsView(this.#arguments)),
       result && titled(isError ? "Error" : "Result", result),
     ];

@@ -1,4 +1,4 @@
-// The fields of a form: one for a single value, one for an object and one for a list. They nest to any depth.
+// The fields of a form: one for a single value, and one each for an object, a tuple and a list. They nest.
 //
 // Every field has a `node`, and these methods:
 //   read(files)  returns the value, or undefined if the field is blank, and shows any mistake at the field
@@ -13,15 +13,22 @@ import { simplify } from "./schema.js";
 
 /** A schema may refer to itself without end. Anything deeper than this is typed as JSON. */
 const MAX_DEPTH = 8;
+/** The description that every `File` parameter has. It is meant for a model, and would mislead beside a file picker. */
+const ABOUT_A_FILE = "The name of a file in this conversation.";
 
 /** Returns the field for a schema. `root` is the whole schema, which holds the definitions that it may refer to. */
 export function fieldFor({ name, schema: given, root, isRequired, draft, depth = 0 }) {
   const schema = simplify(given, root);
   const options = { name, schema, root, isRequired, draft, depth };
   if (depth < MAX_DEPTH && Object.keys(schema.properties ?? {}).length) return new ObjectField(options);
+  if (depth < MAX_DEPTH && isTuple(schema)) return new TupleField(options);
   if (depth < MAX_DEPTH && schema.type === "array" && schema.items?.constructor === Object)
     return new ListField(options);
   return new ValueField(options);
+}
+
+function isTuple({ prefixItems: items = [], minItems, maxItems }) {
+  return items.length > 0 && minItems === items.length && maxItems === items.length;
 }
 
 class Field {
@@ -55,7 +62,7 @@ class Field {
   hint(kind) {
     const { default: fallback, description } = this.schema;
     const blank = this.hasDefault ? `default ${JSON.stringify(fallback)}` : this.mayBeBlank && "optional";
-    return facts(description, kind, blank);
+    return facts(description !== ABOUT_A_FILE && description, kind, blank);
   }
 
   nullChoice() {
@@ -179,6 +186,24 @@ class ObjectField extends Field {
 
   child(name) {
     return this.#members?.get(name);
+  }
+}
+
+/** A list of a fixed length, such as a range of two dates. It is filled in like an object whose members have numbers. */
+class TupleField extends ObjectField {
+  constructor(options) {
+    const { name, schema } = options;
+    const properties = Object.fromEntries(schema.prefixItems.map((item, index) => [`${name} ${index + 1}`, item]));
+    super({ ...options, schema: { ...schema, properties, required: Object.keys(properties) } });
+  }
+
+  readEntry(files) {
+    const members = super.readEntry(files);
+    return members && Object.values(members);
+  }
+
+  child(index) {
+    return super.child(this.schema.required[index]);
   }
 }
 

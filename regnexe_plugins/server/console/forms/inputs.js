@@ -24,6 +24,7 @@ const FORMATS = new Map([
   ["time", () => typed("time", "", withSeconds)],
   ["date-time", () => typed("datetime-local", "in your time zone", (text) => withSeconds(text) + utcOffset(text))],
   ["decimal", () => typed("text", "decimal number")],
+  ["duration", () => typed("text", "a duration, such as PT1H30M or P3D")],
   ["email", () => typed("email")],
   ["uri", () => typed("url", "URL")],
   ["file-name", () => typed("file")],
@@ -66,16 +67,16 @@ function numberInput(schema) {
   }
 
   const isRange = Number.isFinite(min) && Number.isFinite(max);
-  const companion =
-    isRange && slider(input, { min, max, step: schema.multipleOf ?? (isInteger ? 1 : (max - min) / 100) });
+  const step = schema.multipleOf ?? (isInteger ? 1 : (max - min) / 100);
+  const companion = isRange && slider(input, { min, max, step }, schema.default ?? min);
   return { input, hint: range ? `${kind}, ${range}` : kind, read, companion };
 }
 
 /** Returns a slider that moves with a number input. The number stays the field that is read. */
-function slider(input, range) {
+function slider(input, range, whenBlank) {
   const node = el("input", { type: "range", ...range, tabIndex: -1, ariaHidden: "true" });
   node.oninput = () => (input.value = node.value);
-  input.addEventListener("input", () => (node.value = input.value || range.min));
+  input.addEventListener("input", () => (node.value = input.value || whenBlank));
   return node;
 }
 
@@ -91,15 +92,17 @@ function textInput({ minLength = 0, maxLength = Infinity, pattern }) {
   return { input: el("textarea", { rows: 1 }), hint: pattern && `must match ${pattern}`, read };
 }
 
-function jsonInput({ type }) {
+function jsonInput({ type, takesText }) {
   function read(text) {
     try {
       return parseJson(text);
     } catch (error) {
+      if (takesText && !/^\s*[[{]/.test(text)) return text;
       throw new Error(`This is not JSON. ${error.message}`);
     }
   }
 
   const example = { object: '{"name": "value"}', array: "[1, 2]" }[type] ?? '"text" or 12';
-  return { input: el("textarea.code", { rows: 1, spellcheck: false }), hint: `JSON, such as ${example}`, read };
+  const hint = takesText ? "text, or JSON such as 12" : `JSON, such as ${example}`;
+  return { input: el("textarea.code", { rows: 1, spellcheck: false }), hint, read };
 }

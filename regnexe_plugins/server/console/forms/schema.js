@@ -16,10 +16,11 @@ function resolve(schema, root) {
   return { ...target, ...wrapped, ...schema };
 }
 
-/** Returns one schema for several alternatives, if a single input can take them all. */
+/** Returns one schema for several alternatives, if a single input can take them all. Otherwise they need JSON. */
 function merged(options) {
   if (options.every((option) => "const" in option)) return { enum: options.map((option) => option.const) };
   // This is how pydantic describes a Decimal. As text it keeps all its digits.
-  const types = options.map((option) => option.type).join();
-  return types === "number,string" ? { type: "string", format: "decimal" } : {};
+  const types = options.map((option) => option.type);
+  if (types.join() === "number,string") return { type: "string", format: "decimal" };
+  return { takesText: types.includes("string") };
 }

@@ -2,9 +2,11 @@
 
 import { escapeCharacter, HIDDEN_CHARACTER, isObject, structureIn } from "../json.js";
 import { el } from "./dom.js";
+import { facts } from "./format.js";
 
 /** A text with more characters or lines than these may need to scroll, so the keyboard must be able to reach it. */
 const [SHORT_CHARACTERS, SHORT_LINES] = [100, 5];
+const LINE_CHARACTERS = 300;
 
 /** Returns a part of a call under its small heading, such as "Arguments". */
 export const titled = (title, ...content) => el("div.titled", el("p.label", title), content);
@@ -36,6 +38,12 @@ export const textBlock = (text) => block("pre", text.replaceAll("\r\n", "\n"));
 
 /** Returns a text in the ordinary font. */
 export const boundedText = (text) => block("div.text", text);
+
+/** Returns arguments on one line, which is cut off where the room ends. */
+export function argumentsLine(values) {
+  const parts = Object.entries(values).map(([name, value]) => `${name}: ${JSON.stringify(value)}`);
+  return el("span.title", revealed(facts(...parts).slice(0, LINE_CHARACTERS)));
+}
 
 function memberView(value) {
   if (typeof value === "string" && value.trim()) return boundedText(value);

@@ -3,12 +3,12 @@
 import asyncio
 import base64
 import threading
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from regnexe_core import File, Question, ToolError, agent_skill, agent_subagent, agent_tool, plugin
+from regnexe_core import File, Question, ToolContext, ToolError, agent_skill, agent_subagent, agent_tool, plugin
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg=="
@@ -52,6 +52,10 @@ class Shop:
         self.ledger.append((day, kilos, sizes, address, remind_at, sender))
         return "Booked"
 
+    @agent_tool("Close the shop for a while.", read_only=True)
+    def pause(self, days: tuple[date, date], warning: timedelta, reason: int | str) -> str:
+        return f"From {days[0]} to {days[1]}, with {warning} of warning, for {reason!r}"
+
     @agent_tool("Send a message to the customer.", requires_approval=True)
     def notify(self, text: str) -> str:
         self.ledger.append(text)
@@ -71,13 +75,16 @@ class Shop:
     async def charge(self) -> str:
         """It times out the first time."""
         self.ledger.append("charged")
-        await asyncio.sleep(30 if self.ledger.count("charged") == 1 else 0)
+        if self.ledger.count("charged") == 1:
+            await asyncio.Event().wait()
         return "Charged"
 
     @agent_tool("Print a label.")
-    def print_label(self) -> str:
+    def print_label(self, ctx: ToolContext) -> str:
+        may_finish = self.may_finish  # The next test gets a new one.
         self.ledger.append("printing")
-        self.may_finish.wait(30)
+        while not may_finish.wait(0.1):
+            ctx.progress("Warming up")
         return "Printed"
 
     @agent_tool("Ask which order is meant.", read_only=True)

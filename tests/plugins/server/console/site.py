@@ -1,10 +1,11 @@
 """A server in this process, and a browser tab on its console."""
 
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import uvicorn
 from fastapi import FastAPI
+from playwright.sync_api import expect
 
 from regnexe_core import RegnexeAgentBuilder
 from regnexe_core.extend import Reply, Text, Usage
@@ -38,7 +39,7 @@ class Site:
         app = create_app(self.agent, authenticate=_user_of, drain_seconds=0, show_prompts=True)
         host = FastAPI(lifespan=lambda _: lifespan(app))
         host.mount("/agent", app)
-        config = uvicorn.Config(host, host="127.0.0.1", port=self.port, log_config=None, timeout_graceful_shutdown=1)
+        config = uvicorn.Config(host, host="127.0.0.1", port=self.port, log_config=None, timeout_graceful_shutdown=0)
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run)
         thread.start()
@@ -108,14 +109,29 @@ class Tab:
         self.get_by_role("navigation", name="Views").get_by_role("link", name=view).click()
 
     def double_click(self, button, between=lambda: None):
-        """Click twice on one spot, 200 ms apart, as a person does. `between` runs after the first click."""
+        """Click twice on one spot, 200 ms apart by the page's clock. `between` waits for what the first click does."""
+        expect(button).to_be_enabled()
         button.hover()
+        with self.stopped_clock():
+            self.click_in_place()
+            between()
+            self.clock.run_for(200)
+            self.click_in_place()
+
+    def click_in_place(self):
         self.mouse.down()
         self.mouse.up()
-        between()
-        self.wait_for_timeout(200)
-        self.mouse.down()
-        self.mouse.up()
+
+    @contextmanager
+    def stopped_clock(self):
+        """Keep the page's time still, so that a busy machine cannot stretch the time between two steps."""
+        self.clock.pause_at(self.evaluate("Date.now() / 1000 + 600"))
+        yield
+        self.clock.resume()
+
+    def come_back(self):
+        """Tell the page that the user has returned to its tab. It then looks for news at once."""
+        self.evaluate("dispatchEvent(new Event('visibilitychange'))")
 
     def api(self, method, path, **body):
         """Call the API as this user, as another tab would."""

@@ -1,6 +1,7 @@
 """Deciding on calls: no click decides what it was not meant for, and the page says what really happened."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -28,7 +29,7 @@ def test_a_double_click_in_the_inbox_approves_one_call_and_no_card_moves(site, t
     places = [card.bounding_box() for card in cards.all()]
 
     tab.api("POST", f"approvals/{second['id']}", verdict="reject")
-    tab.double_click(tab.button("Approve").first)
+    tab.double_click(tab.button("Approve").first, lambda: expect(tab.button("Approve")).to_have_count(1))
 
     expect(cards.nth(0)).to_contain_text(f"Approved by {tab.user}.")
     expect(cards.nth(1)).to_contain_text(f"Already rejected by {tab.user}.")
@@ -41,8 +42,8 @@ def test_a_double_click_in_a_conversation_neither_cancels_nor_approves_the_next_
     site.model.play([notify("one"), notify("two"), "Both sent."])
     tab.set_viewport_size({"width": 1000, "height": 480})  # Each card ends up at the bottom, where the last one was.
     tab.send("Tell them twice")
-    tab.double_click(tab.button("Approve"))
-    expect(tab.locator(".approval")).to_have_count(2)
+    tab.double_click(tab.button("Approve"), lambda: expect(tab.locator(".approval")).to_have_count(2))
+    expect(tab.button("Approve")).to_be_enabled()
     assert site.shop.ledger == ["one"]
     tab.press("Approve")
     expect(tab.locator(".outcome")).to_contain_text("completed")
@@ -53,17 +54,14 @@ def test_a_button_that_slides_under_the_pointer_ignores_the_click(site, tab):
     for text in ("one", "two"):
         ask_for(tab, text, "shop.notify", text=text)
     tab.set_viewport_size({"width": 1000, "height": 400})
-    tab.clock.install()
     tab.visit("Approvals")
     first, second = tab.button("Approve").first, tab.button("Approve").last
     first.hover()
     distance = second.bounding_box()["y"] - first.bounding_box()["y"]
-    tab.clock.pause_at(tab.evaluate("Date.now() / 1000 + 60"))
-    tab.locator(".page").evaluate(f"page => page.style.translate = '0 -{distance}px'")
-    tab.mouse.down()
-    tab.mouse.up()
-    expect(second).to_be_disabled()
-    tab.clock.resume()
+    with tab.stopped_clock():
+        tab.locator(".page").evaluate(f"page => page.style.translate = '0 -{distance}px'")
+        tab.click_in_place()
+        expect(second).to_be_disabled()
     expect(second).to_be_enabled()
     assert len(tab.api("GET", "approvals")) == 2
 
@@ -80,7 +78,8 @@ def test_rejecting_what_another_tab_approved_says_so(site, tab, view):
     tab.foreseen += ["409", "ERR_FAILED"]
     for news in ("**/api/approvals?*", "**/events?*"):  # The tab hears nothing of the other decision.
         tab.route(news, lambda route: route.abort())
-    expect(tab.locator("#offline")).to_be_visible()
+    with tab.expect_event("requestfailed", lambda request: "/api/approvals" in request.url):
+        tab.come_back()
     tab.api("POST", f"approvals/{approval['id']}", verdict="approve", wait=True)
     tab.press("Reject the call")
     expect(tab.locator(".approval")).to_contain_text(f"Already approved by {tab.user}. Your decision was not recorded.")
@@ -105,6 +104,7 @@ def test_calls_are_rejected_edited_and_responded_to(site, tab):
     tab.get_by_label("Arguments").fill('{"text": "2"}')
     expect(two.get_by_role("alert")).to_have_count(0)
     tab.press("Run as edited")
+    expect(two.locator(".approval .titled")).to_have_text(["Asked fortexttwo", "Approved insteadtext2"])
 
     three.get_by_role("button", name="Respond").click()
     tab.press("Send the result")
@@ -117,7 +117,27 @@ def test_calls_are_rejected_edited_and_responded_to(site, tab):
     expect(tab.locator(".call summary .badge")).to_have_text(["rejected", "done", "responded"])
     expect(one).to_contain_text("Not today")
     expect(two).to_contain_text(f"Edited and approved by {tab.user}")
+    two.locator("summary").click()
+    expect(two.locator("dd")).to_have_text(["two", "2"])
     assert site.shop.ledger == ["2"]
+
+    tab.visit("History")
+    expect(tab.locator(".decisions .title")).to_have_text(['text: "three"', 'text: "2"', 'text: "one"'])
+
+
+@pytest.mark.parametrize("view", ["Chat", "Approvals"])
+def test_a_card_shows_what_was_approved_when_the_call_is_edited_elsewhere(site, tab, view):
+    site.model.play([notify("one"), "Sent."])
+    tab.send("Tell them\n" + "all of it\n" * 20 + "at once")
+    if view == "Approvals":
+        tab.visit(view)
+        tab.locator(".goal-line").press("End")
+        tab.wait_for_function("() => document.querySelector('.goal-line').scrollTop > 0")
+    expect(tab.button("Approve")).to_be_visible()
+    (approval,) = tab.api("GET", "approvals")
+    tab.api("POST", f"approvals/{approval['id']}", verdict="edit", arguments={"text": "1"}, wait=True)
+    tab.come_back()
+    expect(tab.locator(".approval .titled")).to_have_text(["Asked fortextone", "Approved insteadtext1"])
 
 
 def test_a_call_with_an_unknown_outcome_that_is_run_again_says_so_for_good(site, tab):
@@ -126,6 +146,7 @@ def test_a_call_with_an_unknown_outcome_that_is_run_again_says_so_for_good(site,
     expect(tab.locator(".approval")).to_contain_text("may already have taken effect")
     tab.press("Run it again")
     expect(tab.locator(".outcome")).to_contain_text("completed")
+    expect(tab.locator(".approval .notice")).to_have_text(re.compile("^An earlier attempt gave no result"))
     tab.reload()
     expect(tab.locator(".call summary .badge")).to_have_text("ran twice")
     expect(tab.locator(".call .notice")).to_contain_text("may also have taken effect")
@@ -171,7 +192,12 @@ def test_a_question_is_answered_on_its_card_or_in_the_message_box(site, tab):
     tab.press("Send the answer")
     expect(tab.locator(".approval")).to_have_count(2)
     expect(tab.goal).to_have_attribute("placeholder", "Answer the question")
+    tab.foreseen += ["400", "422"]
+    tab.goal.fill("the blue one")
+    tab.press("Send")
+    expect(tab.get_by_role("alert")).to_contain_text("Answer with a whole number")
     tab.goal.fill("8")
     tab.press("Send")
     expect(tab.log).to_contain_text("Thanks.")
     expect(tab.locator(".call > .status")).to_have_text(["7", "8"])
+    expect(tab.locator(".approval .verdict")).to_have_text([f"Answered by {tab.user}."] * 2)

@@ -9,7 +9,6 @@ from regnexe_core import ModelError, PlanAndReflect
 from regnexe_core.testing import ScriptedModel, call
 from tests.plugins.server.console.shop import PNG
 from tests.plugins.server.console.site import TOKEN_PREFIX, priced
-from tests.support.serving import until
 
 
 def test_calls_say_what_they_are_why_they_failed_and_what_they_were_given(site, tab):
@@ -21,6 +20,9 @@ def test_calls_say_what_they_are_why_they_failed_and_what_they_were_given(site, 
     expect(tab.locator(".outcome")).to_contain_text("completed")
     expect(tab.locator(".call .kind")).to_have_text(["tool", "skill", "sub-agent"])
     expect(tab.locator(".call").first.get_by_text("There is no order 0.")).to_be_visible()
+    tab.locator(".call summary").first.click()
+    expect(tab.locator(".call pre").first).to_have_text("There is no order 0.")
+    expect(tab.locator(".call > .status").first).to_be_hidden()
 
     skill = tab.locator(".call > details").nth(1)
     skill.locator("summary").click()
@@ -34,7 +36,7 @@ def test_calls_say_what_they_are_why_they_failed_and_what_they_were_given(site, 
 def test_cancelling_during_a_blocking_tool_leaves_a_lasting_note(site, tab):
     site.model.play([call("shop.print_label")])
     tab.send("Print it")
-    until(lambda: site.shop.ledger)
+    expect(tab.locator(".call")).to_contain_text("Warming up")
     tab.press("Cancel run")
     expect(tab.locator(".outcome")).to_contain_text("cancelled")
     tab.reload()

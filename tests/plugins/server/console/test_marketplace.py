@@ -95,15 +95,23 @@ def test_dates_ranges_lists_and_objects_have_inputs_and_mistakes_are_shown_at_th
     assert site.shop.ledger == [(date(2027, 1, 3), 12, [5, 7], address, reminder, None)]
 
 
+def test_a_pair_of_dates_a_duration_and_a_text_or_number_need_no_json(tab):
+    try_out(tab, "shop.pause", warning="PT1H30M", reason="Stock taking", **{"days 1": "2027-01-02"})
+    tab.press("Run")
+    expect(fault_at(tab, "days 2")).to_have_text("Fill this in.")
+    expect(capability(tab, "shop.pause")).to_contain_text("a duration, such as PT1H30M")
+    fill(tab, **{"days 2": "2027-01-09"})
+    tab.press("Run")
+    expect(tab.log).to_contain_text("From 2027-01-02 to 2027-01-09, with 1:30:00 of warning, for 'Stock taking'")
+
+
 def test_a_failed_try_offers_no_resume_and_a_double_click_on_run_makes_one_call(site, tab):
     try_out(tab, "shop.ship", order="0")
     tab.press("Run")
     expect(tab.locator(".outcome")).to_contain_text("failed")
     expect(tab.button("Resume")).to_have_count(0)
     fill(tab, order="7")
-    expect(tab.button("Run")).to_be_enabled()
-    tab.double_click(tab.button("Run"))
-    expect(tab.log).to_contain_text("Shipped 7")
+    tab.double_click(tab.button("Run"), lambda: expect(tab.log).to_contain_text("Shipped 7"))
     expect(tab.button("Run")).to_be_enabled()
     assert site.shop.ledger == [7]
 
@@ -116,6 +124,7 @@ def test_a_try_passes_through_the_gate_and_can_take_a_file(tab):
     tab.press("Try shop.notify")
 
     tab.press("Try shop.chart")
+    expect(capability(tab, "shop.chart")).not_to_contain_text("name of a file")
     tab.get_by_label("report").set_input_files({"name": "a.csv", "mimeType": "text/csv", "buffer": b"1,2"})
     tab.press("Run")
     expect(tab.log).to_contain_text("Drew 1,2")
