@@ -19,7 +19,7 @@ from regnexe_core.journal.store import SessionInfo, SessionKey
 from regnexe_core.marketplace.protocol import ReplacesPlugins
 from regnexe_core.plugins.descriptors import CapabilityType, plugin_of
 from regnexe_core.plugins.files import File
-from regnexe_core.plugins.results import DirectCall
+from regnexe_core.plugins.results import DirectCall, plain_arguments
 from regnexe_core.plugins.tools import ToolContext
 from regnexe_core.runtime.approvals import Approval
 from regnexe_core.runtime.context import AgentServices
@@ -30,7 +30,7 @@ from regnexe_core.runtime.sessions import operations
 from regnexe_core.runtime.sessions.decisions import approvals_for, audit_for, may_decide
 from regnexe_core.runtime.sessions.engine_worker import Worker
 from regnexe_core.runtime.sessions.goals import FileInput
-from regnexe_core.runtime.steps.tool_code import CallSite, call_directly, plain_arguments
+from regnexe_core.runtime.steps.tool_code import CallSite, call_directly
 from regnexe_core.runtime.user_marketplace import UserMarketplace
 
 

@@ -12,10 +12,9 @@ from typing import Any, ClassVar, Literal, get_args
 from pydantic import ConfigDict, TypeAdapter
 
 from regnexe_core.errors import RegnexeError, UnreadableJournal
-from regnexe_core.journal.media_types import true_media_type
 from regnexe_core.journal.settings import RunSettings, Strategy
 from regnexe_core.models.messages import Json, Reply, ToolCall, ToolResult, Usage
-from regnexe_core.plugins.files import File
+from regnexe_core.plugins.files import File, true_media_type
 
 FORMAT = 2
 Status = Literal["completed", "interrupted", "cancelled", "limit", "error"]

@@ -34,6 +34,12 @@ _MEDIA_TYPES = {
     ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
     ".pptx": "application/vnd.openxmlformats-officedocument.presentationml.presentation",
 }
+_IMAGE_SIGNATURES = {
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF.{4}WEBP", re.DOTALL),
+}
 
 
 @dataclass(frozen=True)
@@ -114,6 +120,26 @@ def media_type_of(name: str) -> str:
 
     suffix = Path(name).suffix.lower()
     return _MEDIA_TYPES.get(suffix) or mimetypes.guess_type(f"file{suffix}")[0] or "application/octet-stream"
+
+
+def true_media_type(file: File) -> str:
+    """Return the type that an image's first bytes show. Any other file keeps the type that it was given.
+
+    A vendor may refuse an image whose bytes contradict its type, and with it every later request of that session.
+    """
+    given = "image/jpeg" if file.media_type == "image/jpg" else file.media_type
+    return (given in _IMAGE_SIGNATURES and _image_type(file.data)) or given
+
+
+def image_in(data: bytes) -> File | None:
+    """Return bytes as a file that is named after their hash, or None if they are not an image."""
+    if (media_type := _image_type(data)) is None:
+        return None
+    return File(data, media_type, f"image-{hashlib.sha256(data).hexdigest()[:8]}.{media_type.removeprefix('image/')}")
+
+
+def _image_type(data: bytes) -> str | None:
+    return next((media_type for media_type, start in _IMAGE_SIGNATURES.items() if start.match(data)), None)
 
 
 def _extension_for(media_type: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import json
 import re
 import sys
 from collections import UserString, deque
@@ -27,7 +28,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json, to_jsonable_python
 
 from regnexe_core.errors import ToolError
-from regnexe_core.plugins.files import MAX_FILES, File
+from regnexe_core.plugins.files import MAX_FILES, File, image_in
 
 MAX_RESULT_CHARACTERS = 50_000_000
 MAX_RESULT_VALUES = 2_000_000
@@ -110,8 +111,10 @@ def to_content(value: Any, *, should_stop: Callable[[], bool] | None = None) -> 
     """
     if isinstance(value, Content):
         value = [value.text, *value.files] if value.files else value.text
-    converter = _Converter(should_stop)
-    plain = converter.convert([value] if isinstance(value, File) else value)
+    converter = _Converter(should_stop, finds_images=True)
+    plain = converter.convert(value)
+    if isinstance(plain, _FileName):
+        plain = [plain]
     if isinstance(value, str) and isinstance(plain, str):
         text = plain
     elif converter.files and isinstance(plain, list) and all(isinstance(each, str) for each in plain):
@@ -123,7 +126,7 @@ def to_content(value: Any, *, should_stop: Callable[[], bool] | None = None) -> 
 
 def result_text(value: Any) -> str:
     """Return a string as it is, and anything else as JSON. Raises `ToolError` as `to_content` does."""
-    return value if isinstance(value, str) else _json_text(_Converter(None).convert(value))
+    return value if isinstance(value, str) else _json_text(_Converter().convert(value))
 
 
 def materialized(value: Any, should_stop: Callable[[], bool]) -> Any:
@@ -236,6 +239,18 @@ class _Size:
             raise _unusable(f"it is longer than {MAX_RESULT_CHARACTERS:,} characters")
 
 
+def plain_arguments(arguments: Mapping[str, Any] | None) -> tuple[dict[str, Any], dict[str, File]]:
+    """Return a call's arguments as JSON, in which each file is its name, and the files by name. Raises `ToolError`."""
+    if not isinstance(arguments, Mapping | None):
+        raise ToolError(f"The arguments of a call are a dict, not {type(arguments).__name__}.")
+    converter = _Converter()
+    text = _json_text(converter.convert(arguments or {}))
+    files = {file.name: file for file in converter.files}
+    if len(files) < len(converter.files):
+        raise ToolError("Two different files in these arguments have the same name. Rename one of them.")
+    return json.loads(text), files
+
+
 def _json_text(plain: Any) -> str:
     return to_json(plain, inf_nan_mode="strings").decode()
 
@@ -247,8 +262,9 @@ class _FileName(str):
 class _Converter:
     """Turns one value into plain JSON values, collects its files, and enforces the limits on size."""
 
-    def __init__(self, should_stop: Callable[[], bool] | None) -> None:
+    def __init__(self, should_stop: Callable[[], bool] | None = None, *, finds_images: bool = False) -> None:
         self.files: list[File] = []
+        self._finds_images = finds_images
         self._should_stop = should_stop
         self._size = _Size()
 
@@ -309,7 +325,8 @@ class _Converter:
         if is_dataclass(value) and not isinstance(value, type) and not hasattr(value, "__pydantic_serializer__"):
             return {each.name: getattr(value, each.name) for each in fields(value)}
         if isinstance(value, bytes | bytearray | memoryview):
-            return to_jsonable_python(bytes(value), bytes_mode="base64")
+            image = image_in(bytes(value)) if self._finds_images else None
+            return image or to_jsonable_python(bytes(value), bytes_mode="base64")
         if not isinstance(value, BaseModel) and (data := _library_data(value)) is not value:
             return data
         try:

@@ -11,10 +11,9 @@ from regnexe_core.journal.store import SessionKey
 from regnexe_core.models.messages import Message, ToolCall, ToolResult
 from regnexe_core.plugins.descriptors import CapabilityType
 from regnexe_core.plugins.files import MAX_FILES, File
-from regnexe_core.plugins.results import DirectCall
+from regnexe_core.plugins.results import DirectCall, plain_arguments
 from regnexe_core.runtime.context import AgentServices
 from regnexe_core.runtime.middleware import GoalStep, apply_middleware
-from regnexe_core.runtime.steps.tool_code import plain_arguments
 from regnexe_core.runtime.structured_output import Output
 
 FileInput = File | str | os.PathLike[str]

@@ -29,8 +29,8 @@ from regnexe_core.plugins.results import (
     Question,
     collected,
     materialized,
+    plain_arguments,
     result_text,
-    to_content,
 )
 from regnexe_core.plugins.tools import ToolContext
 from regnexe_core.runtime.context import AgentServices
@@ -309,17 +309,6 @@ async def call_directly(site: CallSite) -> Any:
     if isinstance(value, Question) and site.caller:
         raise ToolError(f"{id!r} asks the user a question, which ctx.call cannot wait for.")
     return value
-
-
-def plain_arguments(arguments: Mapping[str, Any] | None) -> tuple[Json, dict[str, File]]:
-    """Return arguments as JSON, in which each file is its name, and those files by name. Raises `ToolError`."""
-    if not isinstance(arguments, Mapping | None):
-        raise ToolError(f"The arguments of a call are a dict, not {type(arguments).__name__}.")
-    content = to_content(dict(arguments or {}))
-    files = {file.name: file for file in content.files}
-    if len(files) < len(content.files):
-        raise ToolError("Two different files in these arguments have the same name. Rename one of them.")
-    return json.loads(content.text), files
 
 
 def _text_for_events(value: Any) -> str:

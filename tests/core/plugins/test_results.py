@@ -180,3 +180,11 @@ def test_a_value_that_contains_itself_is_an_error():
 
 def test_a_structured_array_keeps_the_names_of_its_fields():
     assert as_json(np.array([(1, 2.5)], dtype=[("id", "i4"), ("price", "f4")])) == [{"id": 1, "price": 2.5}]
+
+
+@pytest.mark.parametrize("wrap", [bytes, bytearray, lambda data: ["Sales", data], lambda data: {"chart": data}])
+def test_the_plain_bytes_of_an_image_become_a_file(wrap):
+    image = b"\x89PNG\r\n\x1a\n" + bytes(100)
+    content = to_content(wrap(image))
+    assert [(file.data, file.media_type) for file in content.files] == [(image, "image/png")]
+    assert "iVBOR" not in content.text
