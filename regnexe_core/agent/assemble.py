@@ -59,6 +59,7 @@ RANKERS = {"words": WordRanker, "semantic": semantic_ranker}
 
 
 def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:
+    """Load the plugins, check everything, and return the agent. Raises `RegnexeError` for a mistake in the set-up."""
     discovery = discovery_of(options, settings)
     hooks = Hooks(options.hooks, discovery.admits)
     models, rules = models_of(options, settings, hooks), rules_of(options, settings)
@@ -164,6 +165,7 @@ def _guard_changes(
 
 
 def dependencies_of(options: BuildOptions, settings: Settings) -> Factories:
+    """Return the factories of `Injected` types. One given in code beats one named in the settings."""
     return {name: _factory(name, place) for name, place in settings.dependencies.items()} | options.dependencies
 
 
@@ -180,11 +182,13 @@ def _factory(name: str, place: str) -> Callable[[ToolContext], Any]:
 
 
 def rules_of(options: BuildOptions, settings: Settings) -> Rules:
+    """Return the approval, access and approvers rules. A rule in code beats the settings' rule for that pattern."""
     interrupt_on, access = settings.interrupt_on | options.interrupt_on, settings.access | options.access
     return Rules(interrupt_on, access, settings.approvers | options.approvers)
 
 
 def roles_of(options: BuildOptions, settings: Settings) -> RoleSource:
+    """Return the application's function for roles, or else the roles from code laid over those of the settings."""
     if callable(options.roles):
         return options.roles
     if not isinstance(options.roles, Mapping):
@@ -196,6 +200,7 @@ def roles_of(options: BuildOptions, settings: Settings) -> RoleSource:
 
 
 def strategy_of(options: BuildOptions, settings: Settings, models: Models) -> PlanAndReflect | None:
+    """Return the plan strategy with its models checked, or None for the plain loop."""
     strategy = read_strategy(options.strategy or settings.strategy or "loop")
     for choice in (strategy.planner, strategy.judge) if strategy else ():
         if choice:
@@ -204,11 +209,13 @@ def strategy_of(options: BuildOptions, settings: Settings, models: Models) -> Pl
 
 
 def engine_of(options: BuildOptions, settings: Settings, hooks: Hooks) -> Engine | None:
+    """Return the chosen engine, or None if runs are driven in this process."""
     choice = options.engine or settings.engine or "local"
     return choose("engine", choice, {"local": lambda url: None}, hooks)(choice) if isinstance(choice, str) else choice
 
 
 def models_of(options: BuildOptions, settings: Settings, hooks: Hooks) -> Models:
+    """Return the agent's own model and the named ones. Raises `ModelSetupError` for a mistake in any of them."""
     models = Models(hooks, settings.models, options.model or settings.model, options.model_settings)
     if isinstance(options.model, str):
         models.get(None)  # A wrong name in code is raised now. One from the environment matters only to a run.
@@ -301,6 +308,7 @@ def _connecting(loaded: Loaded) -> list[PluginDescriptor]:
 
 
 def pinned_of(options: BuildOptions, settings: Settings, marketplace: Marketplace, loaded: Loaded) -> tuple[str, ...]:
+    """Return the ids that are always offered. Raises `PluginError` if one is unknown, or there are too many."""
     pinned = tuple(dict.fromkeys([*options.pinned, *settings.pinned]))
     if len(pinned) >= FIRST_OFFER:
         raise PluginError(f"{len(pinned)} capabilities are pinned. Pin at most {FIRST_OFFER - 1}.")
@@ -312,10 +320,12 @@ def pinned_of(options: BuildOptions, settings: Settings, marketplace: Marketplac
 
 
 def limits_of(options: BuildOptions, settings: Settings) -> Limits:
+    """Return the limits on each goal. A limit in code beats the same one in the settings."""
     return Limits(**_known_fields("limit", Limits, {**settings.limits, **options.limits}))
 
 
 def history_of(options: BuildOptions, settings: Settings) -> History:
+    """Return how much history a model is shown. A value in code beats the same one in the settings."""
     given = {"remembered_runs": max(settings.memory, 0), **settings.history, **options.history}
     return History(**_known_fields("history setting", History, given))
 

@@ -37,6 +37,8 @@ class LimitOptions(TypedDict, total=False):
 
 @dataclass
 class BuildOptions:
+    """What the builder's `with_*` methods were given. `assemble` checks it and adds the settings."""
+
     model: Model | str | None = None
     model_settings: dict[str, Any] = field(default_factory=dict)
     name: str = ""

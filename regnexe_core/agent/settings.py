@@ -15,6 +15,8 @@ FILE = "regnexe.toml"
 
 @dataclass(frozen=True)
 class Aliases:
+    """The table `[aliases]`: what the names of tools and models in foreign plugins stand for here."""
+
     tools: dict[str, str | list[str]] = field(default_factory=dict)
     models: dict[str, str] = field(default_factory=dict)
 

@@ -26,6 +26,7 @@ FILES_NOT_SHOWN = "The files so far are too large for you to see. You can still 
 
 
 def edit_note(arguments: Json) -> str:
+    """Return the note that tells a model which arguments a person gave its call."""
     ran_with = json.dumps(arguments, ensure_ascii=False)
     return f"\n\n[A person changed the arguments of this call. It ran with {ran_with}.]"
 
@@ -66,7 +67,7 @@ def estimated_tokens(message: Message) -> int:
 
 
 def with_offered(offered_ids: dict[str, None], new_ids: Sequence[str]) -> dict[str, None]:
-    """Add ids to an offer. Past `MAX_OFFERED_IDS` the oldest leave it, except built-in tools, but stay callable."""
+    """Add ids to an offer. Past `MAX_OFFERED_IDS`, the oldest that are not built in are unlisted, yet callable."""
     if not new_ids:
         return offered_ids
     ids = offered_ids | dict.fromkeys(new_ids[:MAX_OFFERED_IDS])
@@ -100,6 +101,7 @@ class Conversation:
     """The vendor refused the conversation as too long."""
 
     def add(self, message: Message, position: int, *, counted: int = 0) -> None:
+        """Add a message from the record at `position`. `counted` is the vendor's count of all tokens, if known."""
         self.messages.append(message)
         self.positions.append(position)
         self.tokens = counted or self.tokens + estimated_tokens(message)
@@ -107,6 +109,7 @@ class Conversation:
     def add_text(
         self, role: Literal["user", "assistant"], text: str, position: int, files: Sequence[FileRef] = ()
     ) -> None:
+        """Add a message that holds a text and the descriptions of its files."""
         if not files:
             return self.add(Message.of(role, text), position)
         text, named = self._describe(text, files)
@@ -122,6 +125,7 @@ class Conversation:
         return self.add(MessageWithFiles("tool", parts, "", tuple(named for _, named in described)), position)
 
     def add_turn(self, turn: Turn, position: int) -> None:
+        """Add one of the earlier messages that came with `history=`."""
         if turn.role == "system":
             self.instructions.append(turn.text)
         elif turn.role == "tool":
@@ -132,10 +136,12 @@ class Conversation:
             self.add_text(turn.role, turn.text, position, turn.files)
 
     def set_task(self, text: str, position: int, files: Sequence[FileRef]) -> None:
+        """Add a goal or a task as the user's message, and mark it as the one that compaction keeps."""
         self.add_text("user", text, position, files)
         self.task = self.messages[-1]
 
     def offer(self, ids: Sequence[str]) -> None:
+        """Add capabilities to those that the model is offered."""
         self.offered_ids = with_offered(self.offered_ids, ids)
 
     def _describe(self, text: str, files: Iterable[FileRef]) -> tuple[str, tuple[FileRef, ...]]:
@@ -157,6 +163,7 @@ class Conversation:
         return Cut(position, index - bisect_left(self.positions, position))
 
     def compact(self, cut: Cut, summary: str) -> None:
+        """Replace the messages before `cut` with a summary, the names of the files, and the latest goal."""
         index = bisect_left(self.positions, cut.position) + cut.messages
         kept = self.messages[index:]
         notes = [f"A summary of the conversation so far:\n\n{summary}"] if summary else []

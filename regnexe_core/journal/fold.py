@@ -101,7 +101,7 @@ def active_after(state: SessionState, new: Sequence[Record]) -> bool:
 
 
 def _keep_time(root: Run | None, record: Record) -> None:
-    # A person can write at any time, so their records say nothing of whether the run was at work.
+    # People can add a record at any time, so such a record does not show that the run was working until then.
     if root is None or isinstance(record, _FROM_OUTSIDE):
         return
     if root.status is None and not isinstance(record, records.RunResumed):
@@ -114,7 +114,8 @@ def _keep_time(root: Run | None, record: Record) -> None:
 
 def _goal_set(state: SessionState, record: records.GoalSet) -> None:
     if state.root:
-        state.root.status = state.root.status or "cancelled"  # It crashed, and the user has moved on.
+        # A run with no status has crashed, and the new goal replaces it.
+        state.root.status = state.root.status or "cancelled"
         _close_calls(state.root, state.length)
     goal = Goal(record, record.at, settings=record.settings)
     run = state.runs[record.run] = Run(record.run, goal, state.conversation, strategy=record.strategy)
@@ -173,7 +174,7 @@ def _run_resumed(state: SessionState, record: records.RunResumed) -> None:
     is_between_rounds = run.strategy and not run.round
     goes_on = run.calls or run.answer or run.paused_text or is_between_rounds
     if not goes_on and run.replies and run.conversation.messages[-1].role == "assistant":
-        # Its answer was cut off or refused, and some vendors take no history that ends in their own turn.
+        # The last answer was cut off or refused. Some vendors refuse a history that ends with the model's turn.
         run.conversation.add_text("user", wording.ANSWER_AGAIN, state.length)
 
 

@@ -79,7 +79,7 @@ class ApprovalRow(NamedTuple):
     at: float
     """When it was requested or decided."""
     topic: str
-    """Stands for the capability and its approvers, which together say who may see the row."""
+    """The capability's id and its approver roles as one string. Together they decide who may see the row."""
     outlives_session: bool
     entry: str
     """What the list shows. A store does not look into it."""
@@ -94,7 +94,7 @@ class IndexUpdate:
     status: SessionStatus | None = None
     """None leaves the status as it is."""
     resets: bool = False
-    """Before the rest is applied, remove the session's waiting approvals and set its doubts to zero."""
+    """Before the rest is applied, remove the session's waiting approvals and set its count of `doubts` to 0."""
     doubts: int = 0
     """Add this to the number of calls with side effects that have started and have no outcome."""
     approvals: list[ApprovalRow] = field(default_factory=list)
@@ -142,7 +142,7 @@ class Index(Protocol):
         """Return the sessions that were last written before this time, are not active and have nothing waiting."""
 
     async def in_doubt(self, app_id: str | None) -> list[SessionKey]:
-        """Return the active sessions whose number of doubts is above zero."""
+        """Return the active sessions in which a call with side effects has started and has no outcome."""
 
 
 class Indexing(Store, Protocol):

@@ -125,7 +125,8 @@ class Journal:
             if snapshot is None:
                 return texts
             if (state := snapshots.restore(snapshot)) and self._may_skip(state.length):
-                vars(self.state).update(vars(state))  # Callers already hold our state object.
+                # The state is changed in place, because callers already hold a reference to it.
+                vars(self.state).update(vars(state))
                 self._skipped = state.length
                 return texts
         return await self.store.read(self.key, self.length)

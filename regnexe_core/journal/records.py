@@ -38,6 +38,7 @@ class FileRef:
 
 
 def reference_to(file: File) -> FileRef:
+    """Return what a record holds in place of a file's bytes."""
     return FileRef(file.digest, true_media_type(file), file.name, len(file.data))
 
 
@@ -142,6 +143,8 @@ class GoalSet(_Record):
 
 @dataclass(frozen=True)
 class ChildStarted(_Record):
+    """Starts one of the child runs that a call was delegated to."""
+
     run: str
     task: str
     call: str
@@ -157,6 +160,8 @@ class Steered(_Record):
 
 @dataclass(frozen=True)
 class ModelRequested(_Record):
+    """A request is about to be sent to a model."""
+
     run: str
     model: str
     found: tuple[str, ...] = ()
@@ -172,6 +177,8 @@ class ModelRequested(_Record):
 
 @dataclass(frozen=True)
 class ModelReplied(_Record):
+    """A model answered the run's open request."""
+
     run: str
     reply: Reply
     capability_ids: tuple[str, ...]
@@ -260,6 +267,8 @@ class ApprovalRequested(_Record):
 
 @dataclass(frozen=True)
 class Decided(_Record):
+    """A person decided an approval, or answered a question."""
+
     approval: str
     verdict: Verdict
     text: str = ""
@@ -274,6 +283,8 @@ class Decided(_Record):
 
 @dataclass(frozen=True)
 class CallStarted(_Record):
+    """A call is about to run with these arguments. It is in the store before the tool starts."""
+
     call: str
     arguments: Json
     repeatable: bool
@@ -283,7 +294,7 @@ class CallStarted(_Record):
 
 @dataclass(frozen=True)
 class Delegated(_Record):
-    """The call is to be answered with the results of these children."""
+    """A call has asked for these child runs, and their results will be its result."""
 
     call: str
     children: tuple[Child, ...]
@@ -292,6 +303,8 @@ class Delegated(_Record):
 
 @dataclass(frozen=True)
 class CallFinished(_Record):
+    """A call has its result, which may be an error."""
+
     call: str
     text: str
     is_error: bool = False
@@ -304,6 +317,8 @@ class CallFinished(_Record):
 
 @dataclass(frozen=True)
 class RunFinished(_Record):
+    """A run has ended, or has stopped to wait for a person."""
+
     run: str
     status: Status
     text: str = ""
@@ -312,11 +327,13 @@ class RunFinished(_Record):
 
 @dataclass(frozen=True)
 class RunResumed(_Record):
+    """A run that had stopped or crashed goes on."""
+
     run: str
     settings: RunSettings | None = None
-    """As in `GoalSet`."""
+    """The client's settings, if an engine drives the run. Its workers read them here."""
     strategy: Strategy | None = None
-    """Replaces that of a run that has one, so that a limit on rounds can be raised."""
+    """A new strategy for a run that plans, so that its limit on rounds can be raised."""
 
 
 @dataclass(frozen=True)
@@ -395,6 +412,7 @@ def decode(text: str) -> Record:
 
 
 def check_format(version: int, subject: str) -> None:
+    """Raise `UnreadableJournal` if `subject` was written in a newer format than this release reads."""
     if version > FORMAT:
         raise UnreadableJournal(
             f"{subject} has format {version}, and this Regnexe reads up to {FORMAT}. Upgrade Regnexe."

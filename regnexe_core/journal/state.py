@@ -60,6 +60,7 @@ class Round:
 
     @property
     def is_over(self) -> bool:
+        """Whether the round has been judged, or a further instruction from the user has ended it."""
         return self.reflected is not None or self.is_steered
 
 
@@ -95,9 +96,9 @@ class Run:
     asked_for: Counter[str] = field(default_factory=Counter)
     """How often the model has asked for each combination of capability and arguments."""
     restricting_skills: set[str] = field(default_factory=set)
-    """The inline skills that it has called and that disallow tools, which it then goes without."""
+    """The inline skills with `disallowed_tools` that the run has called. It may no longer use those tools."""
     direct: "Call | None" = None
-    """The call with which a person began this run. No model has seen it."""
+    """The `DirectCall` with which a person began this run. It is not in the model's conversation."""
     answer: Reply | None = None
     """A reply that leads to no call, until it is accepted or refused."""
     paused_text: str = ""
@@ -123,10 +124,12 @@ class Run:
 
     @property
     def output_schema(self) -> Json | None:
+        """The JSON Schema that the run's answer must fit, if there is one."""
         return self.child.output_schema if self.child else self.goal.record.output_schema
 
     @property
     def answer_text(self) -> str:
+        """The model's answer so far, joined across pauses and without reasoning."""
         return split_reasoning(self.paused_text + self.answer.text if self.answer else self.paused_text)[1]
 
     @property
@@ -154,11 +157,11 @@ class Call:
     arguments: Json
     """The model's arguments, until middleware or a person changes them."""
     occurrence: int = 1
-    """Which time it is that the run asks for this very call."""
+    """How many times the run has asked for this capability with these arguments, this call included."""
     truncated: bool = False
     edited: bool = False
     approval: ApprovalRequested | None = None
-    """The latest time that a person was asked about this call."""
+    """The latest request for a person's decision on this call."""
     approvals: int = 0
     decision: Decided | None = None
     version: ToolVersion | None = None
@@ -173,6 +176,7 @@ class Call:
 
     @property
     def waits(self) -> bool:
+        """Whether a person has been asked about this call, and has not decided yet."""
         return self.approval is not None and self.decision is None
 
     @property
@@ -192,6 +196,8 @@ class Call:
 
 @dataclass(eq=False)
 class SessionState:
+    """All that a session's records say: its conversation, runs, calls, approvals and files."""
+
     conversation: Conversation = field(default_factory=Conversation)
     roots: list[Run] = field(default_factory=list)
     runs: dict[str, Run] = field(default_factory=dict)

@@ -56,7 +56,7 @@ class ToolSources:
                 self._checked.update(self._listed)
 
     async def refresh(self, session: SessionKey) -> None:
-        """Ask for the tools again between two steps. One that is down waits for the next run, to spare its timeout."""
+        """Ask for the tools again between two steps. A source that is down is not asked until the next run."""
         for plugin in self._plugins():
             if plugin not in self._down:
                 await self._list(plugin, session)

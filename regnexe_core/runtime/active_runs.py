@@ -34,7 +34,7 @@ class ActiveRuns:
     async def suspend(self, blocked: asyncio.AbstractEventLoop | None = None) -> None:
         """Stop every run, and wait a little for them to end.
 
-        `blocked` is a loop that waits for this very call. Its runs can stop only afterwards, so none is awaited.
+        `blocked` is an event loop whose thread is blocked on this call. Its runs cannot stop yet, and are not awaited.
         """
         stopped: list[Future[None]] = []
         with self._lock:
@@ -57,11 +57,13 @@ class ToolAttempts:
         self._lock = threading.Lock()
 
     def add(self, call_key: str, task: asyncio.Task[Any], thread: Future[Any] | None) -> None:
+        """Note an attempt that was given up on, with its task and, for a blocking tool, its thread."""
         with self._lock:
             self._attempts = [(key, work) for key, work in self._attempts if _is_alive(work)]
             self._attempts += [(call_key, work) for work in (task, thread) if work]
 
     def is_running(self, call_key: str) -> bool:
+        """Return whether an earlier attempt at this call is still running."""
         return any(key == call_key and _is_alive(work) for key, work in self._attempts)
 
 

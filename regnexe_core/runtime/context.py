@@ -126,6 +126,7 @@ class AgentServices:
         return tuple(map(reference_to, files))
 
     async def load_file(self, key: SessionKey, file: FileRef) -> File:
+        """Return a session's file with its bytes. Raises `SessionError` if the store lacks it."""
         return File(await load_file(self.store, key, file.digest), file.media_type, file.name)
 
 
@@ -145,6 +146,7 @@ class RunContext:
 
     @property
     def key(self) -> SessionKey:
+        """The three ids of the session."""
         return self.journal.key
 
     @property
@@ -164,7 +166,7 @@ class RunContext:
         )
 
     def agent_of(self, run: Run) -> CapabilityDescriptor | None:
-        """Return the skill or the sub-agent that a child run is, while it is installed and the user may use it."""
+        """Return the skill or sub-agent behind a child run, or None if it is gone or the user may no longer use it."""
         return self.marketplace.find(run.child.capability_id) if run.child and run.child.capability_id else None
 
     def output_of(self, run: Run) -> Output | None:
@@ -189,6 +191,7 @@ class RunContext:
 
     @property
     def has_listeners(self) -> bool:
+        """Whether a listener or a follower in this process would receive an event."""
         return bool(self.emitter.listeners or self.services.followers.of(self.key))
 
     def emit(self, event: Event) -> None:

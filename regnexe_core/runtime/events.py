@@ -90,7 +90,7 @@ class EventData(TypedDict):
     arguments: dict[str, Any]
     """tool_called"""
     attempt: int
-    """tool_called: which time it is that the call starts. It is 0 for a call that ends without starting."""
+    """tool_called: the number of this attempt, from 1. It is 0 for a call that ends without starting."""
     repeatable: bool
     """tool_called: whether the call is safe to repeat. If not, it may take effect even if it is cancelled."""
     is_error: bool
@@ -146,6 +146,7 @@ def position_of(length: int) -> int:
 
 
 def run_event(type: EventType, run: Run, key: SessionKey, step: str | None, at: float, /, **data: Any) -> Event:
+    """Return an event of a run. `data` becomes its `Event.data`."""
     agent = run.child.capability_id if run.child else None
     return Event(
         type, run.path, agent, cast(EventData, data), key.session_id, run.id, step, at, key.app_id, key.user_id
@@ -153,6 +154,7 @@ def run_event(type: EventType, run: Run, key: SessionKey, step: str | None, at: 
 
 
 def call_event(type: EventType, call: Call, key: SessionKey, at: float, /, **data: Any) -> Event:
+    """Return an event of a call. `data` becomes its `Event.data`."""
     event = run_event(type, call.run, key, call.id, at, **data)
     event.capability_id = call.capability_id
     return event
@@ -262,6 +264,7 @@ class Emitter:
         self._awaiting: asyncio.Task[None] | None = None
 
     def emit(self, event: Event) -> None:
+        """Call each listener with the event. An async listener's work is queued, and a failure is logged."""
         for listener in self.listeners:
             try:
                 outcome = listener(event)
@@ -304,7 +307,7 @@ class Draft:
 
 
 class Followers:
-    """Those in this process who follow a session without driving it, and the drafts that a new one has missed."""
+    """The readers of `session.afollow()` in this process, and the unfinished replies that a new reader is sent."""
 
     def __init__(self) -> None:
         self._drafts: dict[SessionKey, list[Draft]] = {}
@@ -312,13 +315,16 @@ class Followers:
         self._lock = threading.Lock()
 
     def of(self, key: SessionKey) -> tuple[Follower, ...]:
+        """Return the followers of a session."""
         return self._by_key.get(key, ())
 
     def drafts_of(self, key: SessionKey) -> list[Draft]:
+        """Return the replies that are being written in a session."""
         return list(self._drafts.get(key, ()))
 
     @contextmanager
     def drafting(self, key: SessionKey, run: Run, step_id: str, journal_length: int) -> Iterator[Draft]:
+        """Keep the pieces of a reply while the block lasts, for followers who join in the middle of it."""
         draft = Draft(run, step_id, journal_length)
         self._drafts.setdefault(key, []).append(draft)
         try:
@@ -330,6 +336,7 @@ class Followers:
 
     @contextmanager
     def listening(self, key: SessionKey, follower: Follower) -> Iterator[None]:
+        """Register a follower of a session while the block lasts."""
         with self._lock:
             self._by_key[key] = (*self.of(key), follower)
         try:

@@ -63,6 +63,7 @@ def result_of(
     files: list[File] | None = None,
     cause: RegnexeError | None = None,
 ) -> AgentResult:
+    """Return the public result of a run. `cause` is the error that `raise_for_status` raises, if it is known."""
     status = run.status or "interrupted"
     value, error = None, run.text if status in ("error", "limit") else None
     if output and status == "completed":

@@ -27,6 +27,7 @@ def names_of(capability: CapabilityDescriptor) -> tuple[str, ...]:
 
 
 def names_in(plugins: Iterable[PluginDescriptor]) -> Iterator[str]:
+    """Yield every id that a rule can name in these plugins, private and former ids included."""
     for plugin in plugins:
         for capabilities in (plugin.capabilities, *plugin.private_tools.values()):
             for capability in capabilities:
@@ -107,6 +108,7 @@ class RuleTable(Generic[Value]):
             self._once_matched[plugin.plugin_id].update(set(general) - set(_unmatched(general, names_in([plugin]))))
 
     def mistake(self, pattern: str, known: Iterable[str]) -> str:
+        """Return the message for a rule that matches nothing, with the nearest of the `known` ids."""
         advice = did_you_mean(pattern, sorted(known)) or " Correct it or remove it."
         return f"The {self._kind} rule {pattern!r} matches no capability.{advice}"
 
@@ -173,6 +175,7 @@ class Rules:
         self.note_targets(lambda: arriving)
 
     def note_targets(self, installed: Installed) -> None:
+        """Remember in each table which installed plugins its rules match, to notice when an upgrade ends a match."""
         for table in self._tables:
             for plugin in installed() if table.given else ():
                 table.note_targets(plugin)

@@ -66,7 +66,8 @@ class SearchLearning:
             deletions, journal = self._deletions, Journal(self._store, key)
             with suppress(SessionError):  # A damaged journal teaches what comes before the damage.
                 await journal.refresh()
-            if deletions == self._deletions:  # Otherwise this very session may have been deleted while it was read.
+            # After any deletion the session is read again, since it may be the one that was deleted.
+            if deletions == self._deletions:
                 return _lessons(journal.state)
 
 

@@ -44,7 +44,7 @@ class UserMarketplace:
         return self._allowed(self._marketplace.capabilities())
 
     def plugins(self) -> list[PluginDescriptor]:
-        """Return the plugins of those capabilities. Their descriptors are whole, so do not list what is in them."""
+        """Return the plugins of those capabilities. They may also hold hidden ones, which must not be shown."""
         return list(dict.fromkeys(map(plugin_of, self.capabilities())))
 
     def find(self, capability_id: str) -> CapabilityDescriptor | None:

@@ -75,6 +75,7 @@ class StoreContract:
 
     @_test
     async def test_records_are_read_in_order_from_any_position(self, store: Store, key: SessionKey) -> None:
+        """`read` returns what was appended, in order, from the given position on."""
         records = [f'{{"n": {number}, "text":"\\u0000"}}' for number in range(30)] + ["x" * 2_000_000]
         assert await store.read(key) == []
         assert await store.append(key, 0, records[:12])
@@ -84,6 +85,7 @@ class StoreContract:
 
     @_test
     async def test_append_at_the_wrong_position_adds_nothing(self, store: Store, key: SessionKey) -> None:
+        """`append` is conditional on the journal's length."""
         assert not await store.append(key, 1, ["early"])
         assert await store.sessions(key.app_id) == []
         assert await store.append(key, 0, ["a", "b"])
@@ -93,18 +95,21 @@ class StoreContract:
 
     @_test
     async def test_one_of_racing_appends_wins_whole(self, store: Store, key: SessionKey) -> None:
+        """Of several appends at one position, exactly one succeeds, with all its records."""
         won = await asyncio.gather(*(store.append(key, 0, [str(number)] * 2) for number in range(20)))
         assert sum(won) == 1
         assert await store.read(key) == [str(won.index(True))] * 2
 
     @_test
     async def test_event_loops_in_several_threads_share_it(self, store: Store, key: SessionKey) -> None:
+        """One store object works from several threads, each with its own event loop."""
         won = await asyncio.gather(*(asyncio.to_thread(asyncio.run, _count_to(30, store, key)) for _ in range(4)))
         assert sum(won) == 30
         assert await store.read(key) == [str(number) for number in range(30)]
 
     @_test
     async def test_key_parts_are_any_text_and_never_run_together(self, store: Store, key: SessionKey) -> None:
+        """Keys that differ in any part are different sessions, whatever characters they hold."""
         parts = {("", text, "") for text in _ODD_TEXTS} | {("", "", text) for text in _ODD_TEXTS}
         parts |= {(text, "", "") for text in _ODD_TEXTS} | {("", os.urandom(5000).hex(), "")}
         parts |= {each for mark in ":/\0" for each in [("", f"a{mark}b", "c"), ("", "a", f"b{mark}c")]}
@@ -120,6 +125,7 @@ class StoreContract:
 
     @_test
     async def test_wait_returns_after_an_append(self, store: Store, key: SessionKey) -> None:
+        """`wait` wakes up when the journal grows."""
         abandoned, *waiters = (asyncio.create_task(store.wait(key, 0)) for _ in range(4))
         await asyncio.sleep(0.02)
         abandoned.cancel()
@@ -128,6 +134,7 @@ class StoreContract:
 
     @_test
     async def test_claim_of_the_whole_session_excludes_all_others(self, store: Store, key: SessionKey) -> None:
+        """While a session is claimed whole, no other claim on it is granted."""
         (whole,) = filter(None, await asyncio.gather(*(store.claim(key) for _ in range(10))))
         assert await store.claim(key, "step") is None
         await store.release(whole)
@@ -135,6 +142,7 @@ class StoreContract:
 
     @_test
     async def test_claim_of_a_step_excludes_that_step_and_the_whole(self, store: Store, key: SessionKey) -> None:
+        """A claim on a step blocks claims on that step and on the whole session."""
         for claim in [await _claim(store, key, "1"), await _claim(store, key, "2")]:
             assert await store.claim(key, claim.step) is None
             assert await store.claim(key) is None
@@ -143,6 +151,7 @@ class StoreContract:
 
     @_test
     async def test_former_holder_can_neither_write_nor_release(self, store: Store, key: SessionKey) -> None:
+        """A claim that has ended cannot be used to append, or to end a later claim."""
         former = await _claim(store, key)
         await store.release(former)
         present = await _claim(store, key)
@@ -155,6 +164,7 @@ class StoreContract:
 
     @_test
     async def test_cancelled_claim_is_not_leaked(self, store: Store, key: SessionKey) -> None:
+        """Cancelling `claim` midway leaves the session free."""
         for delay in (0, 0, 0.0001, 0.001, 0.003, 0.01):
             task = asyncio.create_task(store.claim(key))
             await asyncio.sleep(0)
@@ -167,6 +177,7 @@ class StoreContract:
 
     @_test
     async def test_cancelled_release_still_ends_the_claim(self, store: Store, key: SessionKey) -> None:
+        """Cancelling `release` midway still frees the session."""
         task = asyncio.create_task(store.release(await _claim(store, key)))
         await asyncio.sleep(0)
         task.cancel()
@@ -174,6 +185,7 @@ class StoreContract:
 
     @_test
     async def test_sessions_are_filtered_limited_and_latest_first(self, store: Store, key: SessionKey) -> None:
+        """`sessions` obeys its filters and its limit, and lists the latest written first."""
         app, ann, bob = key.app_id, f"ann{key.app_id}", f"bob{key.app_id}"
         for user, session, position in [(ann, "1", 0), (ann, "2", 0), (bob, "3", 0), (ann, "1", 1)]:
             assert await store.append(SessionKey(app, user, session), position, ["a"])
@@ -189,6 +201,7 @@ class StoreContract:
 
     @_test
     async def test_delete_removes_one_journal_and_frees_its_key(self, store: Store, key: SessionKey) -> None:
+        """`delete` removes only that session, whose key can then be used again."""
         other = key._replace(user_id="bob")
         assert await store.append(other, 0, ["kept"])
         assert await store.append(key, 0, ["a", "b"])
@@ -200,6 +213,7 @@ class StoreContract:
 
     @_test
     async def test_it_works_again_after_closing(self, store: Store, key: SessionKey) -> None:
+        """A store reconnects when it is used after `aclose`."""
         assert await store.append(key, 0, ["a"])
         await store.aclose()
         await store.aclose()
@@ -208,6 +222,7 @@ class StoreContract:
 
     @_test
     async def test_five_hundred_sessions_run_at_once(self, store: Store, key: SessionKey) -> None:
+        """Many sessions can use one store at the same time."""
         keys = [key._replace(session_id=str(number)) for number in range(500)]
         claims = await asyncio.gather(*(_claim(store, each) for each in keys))
         waiters = asyncio.gather(*(store.wait(each, 0) for each in keys))
@@ -217,6 +232,7 @@ class StoreContract:
 
     @_test
     async def test_sessions_tell_which_are_active(self, store: Store, key: SessionKey) -> None:
+        """`sessions` reports which sessions have work to do."""
         other = key._replace(session_id="other")
         await store.append(key, 0, ["a"], active=True)
         await store.append(other, 0, ["a"], active=True)
@@ -228,6 +244,7 @@ class StoreContract:
 
     @_test
     async def test_file_belongs_to_the_sessions_that_saved_it(self, store: Store, key: SessionKey) -> None:
+        """A store with files gives a file only to the sessions that saved it."""
         if not isinstance(store, StoresFiles):
             _skip("The store does not keep files.")
         files = {hashlib.sha256(data).hexdigest(): data for data in (b"", os.urandom(2_000_000))}
@@ -243,6 +260,7 @@ class StoreContract:
 
     @_test
     async def test_index_is_written_with_the_records_or_not_at_all(self, store: Store, key: SessionKey) -> None:
+        """A store with an index updates it in the same transaction as the journal."""
         indexing, app, (monday, tuesday) = _indexing(store), key.app_id, (date(2026, 1, 5), date(2026, 1, 6))
         index, title = indexing.session_index(), "".join(_ODD_TEXTS)
         first = IndexUpdate(title, "running", True, 2, [_row("a", 1), _row("b", 2)], {monday: Usage(3, 2, 1, 0.5)})
@@ -266,6 +284,7 @@ class StoreContract:
 
     @_test
     async def test_approvals_are_filtered_limited_and_latest_first(self, store: Store, key: SessionKey) -> None:
+        """`Index.approvals` obeys its filters and its limit, and lists the latest first."""
         indexing, app = _indexing(store), key.app_id
         index = indexing.session_index()
         for user, rows in [("ann", [("a", 1, "x"), ("c", 3, "y")]), ("bob", [("b", 2, "x"), ("d", 4, "z")])]:
@@ -288,6 +307,7 @@ class StoreContract:
 
     @_test
     async def test_only_marked_decisions_outlive_their_session(self, store: Store, key: SessionKey) -> None:
+        """Deleting a session keeps just the decisions that were marked to outlive it."""
         indexing, app = _indexing(store), key.app_id
         index, kept = indexing.session_index(), _row("kept", 1, decided=True, outlives=True)
         rows = [kept, _row("plain", 2, decided=True), _row("waiting", 3)]
@@ -303,6 +323,7 @@ class StoreContract:
 
     @_test
     async def test_plain_append_makes_a_session_stale_until_it_is_rebuilt(self, store: Store, key: SessionKey) -> None:
+        """An append without an index update makes `Index.stale` list the session until `rebuild`."""
         indexing, app = _indexing(store), key.app_id
         index, usage = indexing.session_index(), {date(2026, 1, 5): Usage(1, 1)}
         update = IndexUpdate("Old", "running", approvals=[_row("a", 1), _row("b", 2, decided=True)], usage=usage)
@@ -319,6 +340,7 @@ class StoreContract:
 
     @_test
     async def test_reading_starts_at_the_latest_snapshot(self, store: Store, key: SessionKey) -> None:
+        """`read_from_snapshot` returns the latest snapshot, and only the records after it."""
         indexing = _indexing(store)
         assert await indexing.read_from_snapshot(key) == (None, [])
         for position, snapshot in enumerate([None, "first", "second", None]):

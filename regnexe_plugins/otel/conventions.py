@@ -21,15 +21,18 @@ _EVENT_DATA = {
 
 
 def operation(name: str, session_id: str) -> Attributes:
+    """Return the attributes that every span has: its kind of operation, and its session."""
     return {"gen_ai.operation.name": name} | ({"gen_ai.conversation.id": encodable(session_id)} if session_id else {})
 
 
 def tool(capability_id: str, call_id: str | None) -> Attributes:
+    """Return the attributes of a call."""
     attributes = {"gen_ai.tool.name": encodable(capability_id), "gen_ai.tool.type": "function"}
     return attributes | ({"gen_ai.tool.call.id": call_id} if call_id else {})
 
 
 def request(step: ModelStep) -> Attributes:
+    """Return the attributes of a model request, without its messages."""
     attributes: Attributes = {"gen_ai.request.model": step.model.name, "gen_ai.provider.name": "custom"}
     protocol, _, url = step.model.origin.partition(":")
     if protocol in _PROVIDERS:
@@ -43,11 +46,13 @@ def request(step: ModelStep) -> Attributes:
 
 
 def response(reply: Reply) -> Attributes:
+    """Return the attributes of a model's reply, without its content."""
     attributes = {"gen_ai.response.finish_reasons": [_finish_reason(reply)], **usage(reply.usage)}
     return attributes | ({"gen_ai.response.model": reply.model} if reply.model else {})
 
 
 def usage(used: Usage) -> Attributes:
+    """Return the attributes for tokens and, if it is known, the cost."""
     return {
         "gen_ai.usage.input_tokens": used.input_tokens,
         "gen_ai.usage.output_tokens": used.output_tokens,
@@ -56,20 +61,24 @@ def usage(used: Usage) -> Attributes:
 
 
 def event_data(event: Event, *, content: bool) -> Attributes:
+    """Return an event's data as attributes. Texts from users, models and tools are there only with `content`."""
     prefix, facts, texts = _EVENT_DATA.get(event.type, ("", (), ()))
     values = {f"{prefix}.{key}": event.data.get(key) for key in (*facts, *(texts if content else ()))}
     return {name: encodable(value) if isinstance(value, str) else value for name, value in values.items() if value}
 
 
 def input_messages(messages: Sequence[Message]) -> Attributes:
+    """Return the attribute that holds the messages of a request."""
     return {"gen_ai.input.messages": as_text([_message(message) for message in messages])}
 
 
 def output_messages(reply: Reply) -> Attributes:
+    """Return the attribute that holds the content of a reply."""
     return {"gen_ai.output.messages": as_text([_message(reply.message) | {"finish_reason": _finish_reason(reply)}])}
 
 
 def as_text(value: Any) -> str:
+    """Return a string as it is, and any other value as JSON, in a form that OTLP can carry."""
     return encodable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
 
 

@@ -8,6 +8,7 @@ from regnexe_plugins import otel
 
 @hookimpl
 def regnexe_middleware() -> dict[str, Middleware]:
+    """Offer the tracing middleware if REGNEXE_OTEL is on."""
     if not _is_on("REGNEXE_OTEL"):
         return {}
     otel._with_extra("export").ensure_provider()

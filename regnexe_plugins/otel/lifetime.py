@@ -15,6 +15,7 @@ _open: ContextVar[tuple["Lifetime", ...]] = ContextVar("regnexe_otel", default=(
 
 
 def find(owner: object, session: SessionKey) -> "Lifetime | None":
+    """Return the innermost open `Lifetime` that this middleware made for a session, or None."""
     return next((each for each in reversed(_open.get()) if each.owner is owner and each.session == session), None)
 
 
@@ -39,6 +40,7 @@ class Lifetime:
             task.add_done_callback(self._step_ended)
 
     def end(self, status: str, fault: BaseException | None = None, at: int | None = None) -> None:
+        """Stop watching the run, and end its spans with this status."""
         if self.driver:
             self.driver.remove_done_callback(self._driver_ended)
         self._idle.cancel()

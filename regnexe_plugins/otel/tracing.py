@@ -34,15 +34,17 @@ class Tracing(Middleware):
         """A decision is recorded before its run resumes, so it waits here for that run's spans."""
 
     def on_event(self, event: Event) -> None:
+        """Open, annotate or end the spans that an event is about."""
         if event.type in ("text_delta", "reasoning_delta", "tool_progress"):
             return
         session = SessionKey(event.app_id, event.user_id, event.session_id)
         found = lifetime.find(self, session)
         if event.type in ("run_started", "run_resumed") and not event.path:
-            if found and found.driver is asyncio.current_task():  # This task's last run raised.
+            # The previous run of this task raised an error, and so never sent its last event.
+            if found and found.driver is asyncio.current_task():
                 found.end("stopped")
             if event.type == "run_started":
-                self._decisions.pop(session, None)  # They were about an earlier goal.
+                self._decisions.pop(session, None)  # Decisions that were kept belong to an earlier goal.
             found = lifetime.Lifetime(self, session, Tree(self._tracer, event.session_id, content=self._content))
         if found is None:
             if event.type == "approval_decided":
@@ -55,10 +57,12 @@ class Tracing(Middleware):
 
     def _keep_decision(self, session: SessionKey, event: Event) -> None:
         self._decisions.setdefault(session, []).append(event)
-        for oldest in list(self._decisions)[:-_MAX_SESSIONS_WITH_DECISIONS]:  # Another process resumed these.
+        # The oldest are dropped: their runs were probably resumed in another process.
+        for oldest in list(self._decisions)[:-_MAX_SESSIONS_WITH_DECISIONS]:
             self._decisions.pop(oldest, None)
 
     async def on_model(self, step: ModelStep, proceed: Callable[[ModelStep], Awaitable[Reply]]) -> Reply:
+        """Make a model request inside a span of its own."""
         try:
             return await self._chat(step, proceed)
         except ModelSetupError as error:  # It is raised to the run's caller, who should find every span ended.
@@ -75,13 +79,15 @@ class Tracing(Middleware):
             if self._content and span.is_recording():
                 span.set_attributes(conventions.input_messages(step.request.messages))
             reply = await proceed(_noting_retries(step, span))
-            if isinstance(reply, Reply):  # The loop reports anything else, and better.
+            # Other middleware may return something else, which the loop reports as an error.
+            if isinstance(reply, Reply):
                 span.set_attributes(conventions.response(reply))
                 if self._content:
                     span.set_attributes(conventions.output_messages(reply))
             return reply
 
     async def on_tool(self, step: ToolStep, proceed: Callable[[ToolStep], Awaitable[Any]]) -> Any:
+        """Run a call with its span as the current one, so that the tool's own spans nest in it."""
         if not (step.step_id and (tree := self._tree_of(step))):
             return await self._own_call(step, proceed)
         call = tree.call(step.step_id, step.capability.capability_id, step.run_id, step.path)

@@ -16,6 +16,7 @@ _RUN_OF_CALL = re.compile(r".*/\d+|\d+")
 
 
 def fail(span: Span, error_type: str, text: str | None) -> None:
+    """Mark a span as failed, with the error's text if that may be recorded."""
     span.set_attribute("error.type", error_type)
     span.set_status(StatusCode.ERROR, text and conventions.encodable(text))
 
@@ -34,18 +35,23 @@ class _Run:
 
 @dataclass
 class OpenCall:
+    """The span of a call that has no result yet."""
+
     span: Span
     error_type: str = "ToolError"
     """What to report if the result turns out to be an error."""
 
 
 class Tree:
+    """The open spans of one goal: one for each run, and one for each call."""
+
     def __init__(self, tracer: Tracer, session_id: str, *, content: bool) -> None:
         self._tracer, self._session_id, self._content = tracer, session_id, content
         self._runs: dict[str, _Run] = {}
         self._calls: dict[str, OpenCall] = {}
 
     def run(self, run_id: str, path: tuple[str, ...]) -> Span:
+        """Return the span of a run, and start it if need be."""
         return self._run(run_id, path).span
 
     def _run(self, run_id: str, path: tuple[str, ...]) -> _Run:
@@ -64,6 +70,7 @@ class Tree:
         return self._runs[run_id]
 
     def call(self, call_id: str, capability_id: str, run_id: str, path: tuple[str, ...]) -> OpenCall:
+        """Return the open call with this id, and start its span if need be."""
         if call_id not in self._calls:
             attributes = conventions.operation("execute_tool", self._session_id)
             attributes |= conventions.tool(capability_id, call_id)
@@ -82,6 +89,7 @@ class Tree:
             run = run.parent
 
     def take(self, event: Event) -> None:
+        """Update the spans for one event."""
         usage = event.data.get("usage")
         if usage and (usage.total_tokens or event.type != "history_compacted"):  # Dropping messages asks no model.
             self._count(event, usage)

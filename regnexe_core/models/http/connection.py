@@ -133,7 +133,8 @@ class _Socket(asyncio.Protocol):
         response = self._response = _Response(timeout)
         if self.transport.is_closing():
             response.feed_end(None)
-        elif len(body) > _LARGE_BODY_BYTES:  # A body that holds a file is not copied to join its head.
+        # A large body is written apart from the headers, because joining them would copy it.
+        elif len(body) > _LARGE_BODY_BYTES:
             self.transport.write(head)
             self.transport.write(memoryview(body))
         else:
@@ -163,7 +164,7 @@ class _Response:
         self._error: object = None
         self._waiter: asyncio.Future[bool] | None = None
         self._parser = HttpResponseParser(self)
-        # Small servers write HTTP loosely, and a client that reads one response at a time loses nothing by it.
+        # Small servers break HTTP's rules. Lenient parsing is safe here, since a socket carries one response at a time.
         self._parser.set_dangerous_leniencies(
             lenient_headers=True,
             lenient_chunked_length=True,
@@ -232,7 +233,7 @@ class _Response:
 
     def on_message_begin(self) -> None:
         if self._is_whole:
-            raise ValueError("A second response came to one request.")  # This stops the parser.
+            raise ValueError("A second response came to one request.")  # Raising from a callback stops httptools.
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.status:
@@ -254,7 +255,8 @@ class _Response:
 
 
 def _is_readable(socket: Any) -> bool:
-    if not hasattr(select, "poll"):  # Windows. Elsewhere `select` refuses descriptors above 1,023.
+    # Windows has no `poll`. Elsewhere `select` will not do, as it refuses descriptors above 1,023.
+    if not hasattr(select, "poll"):
         return bool(select.select([socket], [], [], 0)[0])
     poll = select.poll()
     poll.register(socket, select.POLLIN)

@@ -13,7 +13,7 @@ _PADDING = b" \t\r\n" + BOM_UTF8
 
 
 class Body:
-    """Tells the two forms apart by their content, because vendors mislabel them or stream when not asked to."""
+    """Tells a stream from one JSON object by the content, since vendors mislabel them or stream unasked."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader

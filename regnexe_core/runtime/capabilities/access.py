@@ -36,11 +36,12 @@ def lookup_for(context: RunContext, run: Run) -> Lookup:
 
 
 def is_picked(run: Run, capability: CapabilityDescriptor) -> bool:
-    """During a round of the plan strategy, a run may call only what its plan picked."""
+    """Return whether the run's plan allows a capability. Outside a round of the plan strategy, all are allowed."""
     return run.round is None or not run.round.allowed_ids.isdisjoint(names_of(capability))
 
 
 def private_tools(context: RunContext, run: Run) -> list[CapabilityDescriptor]:
+    """Return the tools that the run's sub-agent owns. Any other run has none."""
     agent = context.agent_of(run)
     return context.marketplace.private_tools(agent) if agent else []
 

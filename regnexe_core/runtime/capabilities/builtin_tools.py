@@ -54,6 +54,7 @@ class BuiltinTools:
 
     @agent_tool("Read on in a result that was shortened.", read_only=True)
     async def read_result(self, id: str, offset: NonNegativeInt) -> Any:
+        """Return the page of a long result that starts at `offset`. The result must be of this conversation."""
         journal = self._context.journal
         if id not in journal.state.calls:
             await journal.load_earlier_goals()
@@ -65,6 +66,7 @@ class BuiltinTools:
 
     @agent_tool("Read a file that comes with a skill.", read_only=True)
     async def read_skill_file(self, skill: str, path: str) -> str:
+        """Return the text of one of a skill's files. The run must be that skill, or be able to call it."""
         context, run, id = self._context, self._run, skill.replace("__", ".")
         started = {run.child.capability_id} if run.child else context.journal.state.direct_ids
         found = context.marketplace.find(id) if id in started else lookup_for(context, run)(id)

@@ -21,7 +21,7 @@ from regnexe_core.runtime.context import RunContext
 SEARCH = "regnexe.search_capabilities"
 OFFER_ALL_UP_TO = 40
 FIRST_OFFER = 16
-"""How many capabilities a run with more than that is offered at first, the search tool and the pinned ones included."""
+"""The most capabilities that a run is offered at first, counting the search tool and the pinned ones."""
 MATCHES_OF_A_LATER_GOAL = 8
 MAX_DESCRIPTION = 1024
 FILES_PARAMETER = {"type": "array", "items": {"type": "string"}, "description": "The names of files that it needs."}
@@ -46,6 +46,7 @@ def offer_for(context: RunContext, run: Run, offered_ids: Iterable[str], builtin
 
 
 def by_wire_name(capabilities: Iterable[CapabilityDescriptor]) -> Offer:
+    """Return capabilities by the name that a model calls them by. Of two with one name, the later gets a hash."""
     offer: Offer = {}
     for id, capability in {each.capability_id: each for each in capabilities}.items():
         name = wire_name(id)
@@ -91,7 +92,7 @@ def tool_spec(name: str, capability: CapabilityDescriptor, *, has_files: bool = 
         description = description[:MAX_DESCRIPTION]
     if has_files and capability.type is not CapabilityType.MCP_TOOL and capability.context != "inline":
         parameters = {**parameters, "properties": {**parameters["properties"], "files": FILES_PARAMETER}}
-    # A spec carries its encoded forms, so it is kept for as long as its plugin is.
+    # A spec caches the JSON that is sent to vendors, so it is reused for as long as its plugin lives.
     specs = _specs.get(plugin := plugin_of(capability)) or _specs.setdefault(plugin, {})
     spec = specs.get(name)
     if spec is None or spec.parameters is not parameters or spec.description != description:
@@ -124,5 +125,5 @@ def role_of(context: RunContext, run: Run) -> str:
 
 @lru_cache(maxsize=256)
 def system_message(text: str) -> Message:
-    """The same message is returned for the same text, since it carries its encoded forms."""
+    """Return a system message. Equal texts share one object, because it caches the JSON that is sent to vendors."""
     return Message.of("system", text)

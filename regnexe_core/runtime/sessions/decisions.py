@@ -137,6 +137,7 @@ def _check_can_run(context: RunContext, call: Call, record: Decided) -> None:
 
 
 async def may_decide(services: AgentServices, approval: Approval, user_id: str) -> bool:
+    """Return whether a user may decide an approval: an approver if a rule applies, else the session's own user."""
     approvers = _approvers(services.marketplace_under(), approval.capability_id, approval.reason, approval.approvers)
     if approvers is None:
         return user_id == approval.user_id

@@ -108,7 +108,7 @@ class Driver:
     async def _carry_on(self, root: Run, resumption: Opening, *, has_decided: bool) -> None:
         if root.goal.settings and root.status not in ("completed", "cancelled"):
             logger.warning("%s was run by an engine's workers. With none set, it goes on here.", self._name)
-        # A decision may come while other branches are at work. Their holder takes it up, and we wait for the lease.
+        # Another process may still be running other calls. It then acts on the decision, and we wait for its lease.
         async with lease(self._journal, while_waiting=self._check_not_suspended if has_decided else None) as claim:
             await self._journal.refresh()
             await self._run(resumption, claim, root)
@@ -229,7 +229,8 @@ class Driver:
         output = None if goal.output_schema is None else self._services.output_types.of(goal, self._output)
         files = [await self._services.load_file(self._key, each) for each in root.files]
         result = partial(result_of, root, self._key, output, files, self._failure)
-        if self._emitter.listeners:  # They get a result of their own, so that they cannot change the caller's.
+        # Listeners get a separate result object, so that they cannot change the one that the caller gets.
+        if self._emitter.listeners:
             event = run_event(
                 "run_finished", root, self._key, None, time.time(), result=result(), files=list(root.files)
             )

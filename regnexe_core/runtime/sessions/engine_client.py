@@ -71,7 +71,7 @@ class EngineDriver(Driver):
                     self._emitter.emit(event)
                     continue
                 await self._journal.refresh()
-                if root.status:  # Otherwise someone has resumed it already.
+                if root.status:  # A run with no status has been resumed by someone else, so the wait goes on.
                     return
 
     async def _keep_running(self, root: Run) -> None:

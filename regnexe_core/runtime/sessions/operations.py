@@ -69,6 +69,7 @@ async def pending(services: AgentServices, journal: Journal) -> list[Approval]:
 
 
 async def steer(services: AgentServices, journal: Journal, text: str, files: Sequence[File]) -> None:
+    """Pass a further instruction through the middleware, and add it to the latest run."""
     if not isinstance(text, str) or not (text.strip() or files):
         raise RegnexeError(f"An instruction is text that says what to do, not {text!r:.80}.")
     await journal.refresh()
@@ -86,11 +87,12 @@ async def record_steering(services: AgentServices, journal: Journal, text: str, 
             raise SessionError(f"{name} is making a direct call, which takes no further instruction.")
         return [Steered(text, files)]
 
-    steering(())  # This refuses before any file is stored.
+    steering(())  # A trial run of the checks, so that no file is stored for a refused instruction.
     await journal.write(partial(steering, await services.save_files(journal.key, files)))
 
 
 async def rename(journal: Journal, title: str) -> None:
+    """Give a session a title. Raises `SessionError` if the title is empty or too long, or there is no goal yet."""
     if not isinstance(title, str) or not 0 < len(title := " ".join(title.split())) <= MAX_TITLE_CHARS:
         raise SessionError(f"A title is a text of 1 to {MAX_TITLE_CHARS} characters.")
     await journal.refresh()
@@ -100,6 +102,7 @@ async def rename(journal: Journal, title: str) -> None:
 
 
 async def cancel(services: AgentServices, journal: Journal) -> bool:
+    """End the latest run, wherever it is driven, and return whether it was unfinished."""
     await journal.refresh()
     # Middleware may redact a reply before it is recorded, and it has not seen one that is still being written.
     drafts = [] if services.middleware().on_model else services.followers.drafts_of(journal.key)
@@ -119,6 +122,7 @@ def cancellation(state: SessionState, streamed_text: str = "") -> list[Record]:
 
 
 async def delete(services: AgentServices, journal: Journal) -> bool:
+    """Remove a session, and return whether there was one. Raises `SessionError` while a run is at work in it."""
     async with lease(journal):
         with suppress(SessionError):  # A damaged session can be deleted too.
             await journal.refresh()

@@ -39,7 +39,8 @@ async def delegate_to_agent(
         prompt += f"\n\nRead this skill's files with {wire_name(READ_SKILL_FILE)}, skill {id!r}: {', '.join(bundled)}"
         builtin_tools.append(READ_SKILL_FILE)
     if agent.context == "inline":
-        if agent.disallowed_tools:  # A skill that offers itself is recorded as restricting its caller.
+        # The skill's own id among the offered ids tells the fold to apply its denials to the caller.
+        if agent.disallowed_tools:
             builtin_tools.append(call.capability_id)
         return ToolOutput(
             prompt, (*builtin_tools, *(each.capability_id for each in borrowed(context, agent, call.run)))
@@ -51,7 +52,8 @@ async def delegate_to_agent(
         task=task or "Follow your instructions.",
         name=id,
         capability_id=id,
-        system_prompt="" if prompt == agent.system_prompt else prompt,  # Otherwise it is read from the descriptor.
+        # An unchanged prompt is not recorded, since it can be read from the descriptor.
+        system_prompt="" if prompt == agent.system_prompt else prompt,
         found=tuple(builtin_tools),
         files=files,
         output_schema=agent.output_schema,
@@ -61,6 +63,7 @@ async def delegate_to_agent(
 
 
 def delegate_to_children(context: RunContext, call: Call, wanted: ChildRuns) -> Delegated:
+    """Return the record that starts the child runs that a tool asked for. Raises `ToolError` past a limit."""
     if not 0 < len(wanted.runs) <= MAX_CHILDREN:
         raise ToolError(f"Ask for 1 to {MAX_CHILDREN} child runs, not {len(wanted.runs)}.")
     _check_depth(context, call)

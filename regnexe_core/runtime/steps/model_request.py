@@ -74,6 +74,7 @@ class ModelRequester:
         return self.context.services.model(None)
 
     async def answer_or_compact(self) -> Record | None:
+        """Ask the model for its next reply or, if the conversation is too long, compact it. Return the outcome."""
         conversation, history, model = self.run.conversation, self.context.settings.history, self.model()
         if conversation.overflowed or history.max_messages or history.max_tokens or model.context_window:
             if count := messages_to_compact(history, conversation, model.context_window):
@@ -117,7 +118,7 @@ class ModelRequester:
         return ModelReplied(run.id, reply, tuple(ids))
 
     async def _summarise(self, model: Model, count: int) -> Record | None:
-        """If even the transcript is too long, take less of it and, once that is one group of messages, clip it."""
+        """Summarise the first messages. If they overflow the model, try fewer, and as a last resort clip their text."""
         run, conversation = self.run, self.run.conversation
         if run.unusable_replies > MAX_RETRIES:
             raise ModelError(f"The conversation is too long, and could not be summarised. {run.discarded_because}")

@@ -51,6 +51,7 @@ VERDICT_SCHEMA: Json = {
 
 
 def recorded_form(strategy: PlanAndReflect | None) -> Strategy | None:
+    """Return a strategy as the journal keeps it, which is without the models that were given as objects."""
     if strategy is None:
         return None
     planner, judge = (each if isinstance(each, str) else None for each in (strategy.planner, strategy.judge))
@@ -175,7 +176,7 @@ def _picked(
 
 
 def _conversation(run: Run) -> str:
-    """Return the earlier turns and the goal. What the rounds have done is told apart, from the journal."""
+    """Return the earlier turns and the goal. The work of the rounds is described separately."""
     messages, task = run.conversation.messages, run.conversation.task
     start = next((index for index, each in enumerate(messages) if each is task), 0)
     earlier = _section("Earlier in this conversation", transcript(messages[:start]))

@@ -55,6 +55,7 @@ def moves_after(context: RunContext, place: Run | Call) -> list[Move]:
 
 
 def model_step_id(run: Run) -> str:
+    """Return the id of the step that makes the run's next model request."""
     return f"{run.id}#{run.replies + 1}"
 
 

@@ -65,6 +65,7 @@ class CallSite:
 
 
 def is_repeatable(capability: CapabilityDescriptor) -> bool:
+    """Return whether a call may run again without a person's decision."""
     return capability.read_only or capability.idempotent
 
 
@@ -123,7 +124,7 @@ class BoundTool:
         self._is_over = False
 
     async def predicate_asks(self) -> bool:
-        """Return what the tool's own `requires_approval` function says of this call. One that fails asks."""
+        """Return whether the tool's `requires_approval` function holds this call. If that raises, the call waits."""
         try:
             verdict = self._code.gate(dict(self._values), self._context) if self._code.gate else True
             return bool(await verdict if inspect.isawaitable(verdict) else verdict)

@@ -38,7 +38,7 @@ class Claims:
         try:
             taken = await self._thread.do("write", partial(self._take, claim))
         except BaseException:
-            # The thread may be taking it at this moment, so the release waits its turn.
+            # The database thread may still be taking the claim, so its release is queued behind that job.
             self._thread.submit(Job("write", partial(_delete, claim), afterwards=partial(HOLDERS.drop, claim.token)))
             raise
         if taken and step:
@@ -64,7 +64,7 @@ class Claims:
         rows = db.execute(f"SELECT token, step, renewed_at {rivals}", values).fetchall()
         living = [(of_step, at) for token, of_step, at in rows if HOLDERS.is_alive(self._thread.path, token)]
         if any(not of_step or now - renewed_at < FROZEN_SECONDS for of_step, renewed_at in living):
-            HOLDERS.drop(claim.token)  # An attempt that was rolled back may have locked it.
+            HOLDERS.drop(claim.token)  # An earlier attempt, which was rolled back, may have locked this token.
             return False
         if living:
             message = "Session %r is taken over from a process that has been frozen for %d seconds or more."

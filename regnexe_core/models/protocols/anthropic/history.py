@@ -109,7 +109,7 @@ def _encoded(message: Message, origin: str, ids: tuple[str, ...], moved_on: bool
 
 
 def _without_paused_calls(blocks: list[Json]) -> list[Json]:
-    """Once the user speaks, a call to a server's tool that got no result can no longer be resumed, and is refused."""
+    """Drop unanswered calls to the vendor's own tools, which the vendor refuses once a user message follows them."""
     answered = {block.get("tool_use_id") for block in blocks}
     return [block for block in blocks if not block["type"].endswith("_tool_use") or block.get("id") in answered]
 
@@ -151,6 +151,6 @@ def _result(result: ToolResult, call_id: str) -> Json:
     elif result.text.strip():
         block["content"] = result.text
     if result.is_error:
-        block.setdefault("content", "The tool failed.")  # An empty error is refused.
+        block.setdefault("content", "The tool failed.")  # Anthropic refuses an error with no content.
         block["is_error"] = True
     return block

@@ -159,7 +159,7 @@ class MessagesReader:
                 self._on_delta(_SHOWN_AS[name], mend(piece))
 
     def _read_usage(self, usage: Json) -> None:
-        """Counts are totals so far, and one that is left out has not changed."""
+        """Note the token counts. Each is a running total, and one that an event omits has not changed."""
         self._counts.update({name: int(count) for name, count in usage.items() if isinstance(count, int | float)})
         self.cache_write_tokens = self._counts.get("cache_creation_input_tokens", 0)
 

@@ -94,7 +94,7 @@ class ChatReader:
             raise reported(chunk)
         if choices := chunk.get("choices"):
             for choice in choices:
-                # Of several answers only one is read. A stream sends each in chunks of its own.
+                # With `n` above 1 there are several choices, each in its own chunks. Only the first is read.
                 index = choice.get("index") or 0
                 self._has_first_choice = self._has_first_choice or index == 0
                 if index == 0 or not self._has_first_choice:

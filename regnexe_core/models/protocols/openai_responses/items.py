@@ -62,13 +62,14 @@ def _reasoning(item: Json) -> Reasoning:
     content = _text_in(item.get("content"))
     text = _text_in(item.get("summary")) or content
     if not (item.get("encrypted_content") or content):
-        return Reasoning(text)  # Its id would name an item that was never stored.
+        return Reasoning(text)  # The item is not sent back, since with `store: false` the vendor would not know its id.
     kept = _kept(item, "type", "id", "summary", "content", "encrypted_content", "signature", "format")
     return Reasoning(text, {"summary": [], **kept})
 
 
 def _kept(item: Json, *names: str) -> Json:
-    kept: Json = load(dump({name: item[name] for name in names if item.get(name)}))  # Mends lone surrogates.
+    # The round trip through JSON repairs lone surrogates.
+    kept: Json = load(dump({name: item[name] for name in names if item.get(name)}))
     return kept
 
 
