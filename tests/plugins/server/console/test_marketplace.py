@@ -1,10 +1,13 @@
 """The marketplace, and the form with which a capability is tried."""
 
 import json
+import shutil
 from datetime import date, datetime
 
+import pytest
 from playwright.sync_api import expect
 
+from regnexe_plugins.isolation import isolated
 from tests.plugins.server.console.shop import Address
 
 
@@ -37,6 +40,19 @@ def test_badges_say_what_will_happen_and_a_plugin_says_what_it_needs(tab):
     header = tab.locator(".plugin > header", has_text="Billing")
     expect(header).to_contain_text("version 2.0")
     expect(header).to_contain_text("Requiresshop>=1,<2")
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
+def test_an_isolated_plugin_says_what_it_was_granted(own_site, open_tab, tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    (tmp_path / "invoices").mkdir()
+    source = tmp_path / "reader.py"
+    source.write_text('from regnexe_core import tool\n@tool("Count invoices.")\ndef count() -> int: return 0\n')
+    own_site.builder.with_plugin(*isolated(source, read=[tmp_path / "invoices"], env=["READER_MODE"]))
+    tab = open_tab(own_site.start())
+    tab.visit("Marketplace")
+    grants = tab.locator(".listed", has_text="Isolated")
+    expect(grants).to_have_text(f"Isolatedreads{tmp_path / 'invoices'}sees the variablesREADER_MODEno network")
 
 
 def test_pages_and_searches_keep_load_problems_in_view_and_survive_a_reload_and_back(own_site, open_tab, tmp_path):
