@@ -103,13 +103,13 @@ class RegnexeAgent:
     ) -> Any:
         """Do what `call` does, on the caller's event loop."""
         services, key = self._services, SessionKey(app_id, user_id, session_id)
-        marketplace = await services.marketplace_for(user_id)
+        marketplace = await services.marketplace_for(user_id, app_id=app_id)
         if not (known := marketplace.find(capability_id)) or plugin_of(known).connects:
             await services.tool_sources.connect(key)
         try:
             capability = marketplace.resolve(capability_id)
         except PluginError as error:
-            why_down = marketplace._may_know_of(capability_id) and services.tool_sources.why_down(capability_id)
+            why_down = marketplace._may_know_of(capability_id) and services.tool_sources.why_down(capability_id, key)
             raise ToolError(why_down or str(error)) from None
         if capability.type is not CapabilityType.MCP_TOOL:
             raise ToolError(f"{capability_id!r} is no tool: it needs a model. Give the agent a goal instead.")

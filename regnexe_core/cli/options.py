@@ -123,7 +123,7 @@ class SessionOptions(Options):
         """Return what --user may use or, without that option, all that is installed."""
         app, user = self.owner
         agent.connect(app_id=app, user_id=user)
-        return agent.marketplace if self.user is None else agent.marketplace_for(self.user)
+        return agent.marketplace if self.user is None else agent.marketplace_for(self.user, app_id=app)
 
     def command(self, action: str, session: Session, *ids: str) -> str:
         """Return a command line that acts on `session`, with the options that were given to this command."""

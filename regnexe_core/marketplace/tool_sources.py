@@ -8,6 +8,7 @@ from dataclasses import replace
 from regnexe_core.errors import PluginError
 from regnexe_core.journal.store import SessionKey
 from regnexe_core.marketplace.lifecycle import Activation
+from regnexe_core.marketplace.personal_tools import PersonalLists, PersonalView, User, is_personal
 from regnexe_core.marketplace.protocol import Marketplace, Problem, TracksPlugins, installed_plugins
 from regnexe_core.marketplace.references import catalogue_of, missing_references
 from regnexe_core.marketplace.registry import UnknownCapabilityError
@@ -40,11 +41,12 @@ class ToolSources:
         self._listed: dict[PluginDescriptor, Sequence[Tool]] = {}
         self._down: dict[PluginDescriptor, Problem] = {}
         self._checked: set[PluginDescriptor] = set()
+        self._personal = PersonalLists()
 
     def _plugins(self) -> Sequence[PluginDescriptor]:
         return self._tracker.tool_sources() if self._tracker else self._built_with
 
-    async def connect(self, session: SessionKey | None = None) -> None:
+    async def connect(self, session: SessionKey) -> None:
         """Connect them all. One that fails becomes a problem of the marketplace.
 
         Raises `PluginError` if a borrowed id or a rule turns out to match none of their tools.
@@ -58,8 +60,17 @@ class ToolSources:
     async def refresh(self, session: SessionKey) -> None:
         """Ask for the tools again between two steps. A source that is down is not asked until the next run."""
         for plugin in self._plugins():
-            if plugin not in self._down:
+            if self._problem(plugin, session) is None:
                 await self._list(plugin, session)
+
+    def view_of(self, app_id: str, user_id: str) -> PersonalView | None:
+        """Return a user's part of the plugins that have a list for each user, or None if there is no such plugin."""
+        ids = [each.plugin_id for each in self._plugins() if is_personal(each)]
+        return PersonalView(self._personal, ids, (app_id, user_id)) if ids else None
+
+    def has(self, plugin_id: str) -> bool:
+        """Return whether an enabled plugin with this id connects, whatever it has listed so far."""
+        return any(each.plugin_id == plugin_id for each in self._plugins())
 
     def is_gone(self, plugin: PluginDescriptor) -> bool:
         """Return whether a running plugin can be stopped: it is uninstalled, replaced, or a disabled tool source."""
@@ -72,26 +83,42 @@ class ToolSources:
         except (PluginError, LookupError) as error:
             return isinstance(error, UnknownCapabilityError)  # A plugin that is only disabled keeps running.
 
-    def why_down(self, capability_id: str) -> str | None:
+    def why_down(self, capability_id: str, session: SessionKey) -> str | None:
         """Return why the plugin that would have this capability could not connect, if that is the case."""
-        return next(
-            (str(why) for each, why in self._down.items() if capability_id.startswith(f"{each.plugin_id}.")), None
-        )
+        owners = (each for each in self._plugins() if capability_id.startswith(f"{each.plugin_id}."))
+        return next((str(why) for each in owners if (why := self._problem(each, session))), None)
 
-    async def _list(self, plugin: PluginDescriptor, session: SessionKey | None) -> None:
+    def _problem(self, plugin: PluginDescriptor, session: SessionKey) -> Problem | None:
+        if is_personal(plugin):
+            return self._personal.problem(plugin.plugin_id, _user_of(session))
+        return self._down.get(plugin)
+
+    async def _list(self, plugin: PluginDescriptor, session: SessionKey) -> None:
         try:
             with self._activation.using(plugin):
                 source = await self._activation.instance(plugin)
-                is_personal = session is not None and hasattr(source, "list_tools_for")
-                tools = await (source.list_tools_for(session) if is_personal else source.list_tools())
+                if is_personal(plugin):
+                    own = await source.list_tools_for(session)
+                    self._personal.take(plugin.plugin_id, _user_of(session), own, lambda: self._with_tools(plugin, own))
+                tools = await source.list_tools()
             if tools is not self._listed.get(plugin):
                 self._take(plugin, tools)
         except (Exception, SystemExit) as error:
-            self._down[plugin] = self._report(plugin, f"it could not connect: {str(error) or type(error).__name__}")
+            self._failed(plugin, session, f"it could not connect: {str(error) or type(error).__name__}")
         else:
             for each in [each for each in self._down if each.plugin_id == plugin.plugin_id]:
                 if (problem := self._down.pop(each)) in self._marketplace.problems:
                     self._marketplace.problems.remove(problem)
+
+    def _failed(self, plugin: PluginDescriptor, session: SessionKey, reason: str) -> None:
+        if is_personal(plugin):
+            problem, is_known = _problem_of(plugin, reason), self._problem(plugin, session) is not None
+            self._personal.fail(plugin.plugin_id, _user_of(session), problem)
+            if plugin in self._listed or plugin in self._down:  # One user's missing sign-in is not everyone's problem.
+                if not is_known:
+                    logger.warning("Not loaded for the user %r: %s", session.user_id, problem)
+                return
+        self._down[plugin] = self._report(plugin, reason)
 
     def _take(self, plugin: PluginDescriptor, tools: Sequence[Tool]) -> None:
         """Put a new list of tools in the marketplace, unless it would leave a rule without its target."""
@@ -123,7 +150,7 @@ class ToolSources:
         return replace(plugin, capabilities=capabilities, _code=fields["_code"], _origin=plugin)
 
     def _report(self, plugin: PluginDescriptor, reason: str) -> Problem:
-        problem = Problem(f"plugin {plugin.plugin_id!r}", reason)
+        problem = _problem_of(plugin, reason)
         if problem not in self._marketplace.problems:
             logger.warning("Not loaded: %s", problem)
             self._marketplace.problems.append(problem)
@@ -131,10 +158,18 @@ class ToolSources:
 
     def _check_mentions(self) -> None:
         plugins = installed_plugins(self._marketplace)
-        catalogue, waiting = catalogue_of(plugins), self._not_listed(plugins)
-        mistakes = [mistake for plugin in plugins for mistake in missing_references(plugin, catalogue, waiting)]
-        if mistakes := mistakes + self._rules_without_target(plugins):
+        catalogue, ids = catalogue_of(plugins), [id for each in plugins for id in all_ids(each)]
+
+        def unmatched(waiting: list[str]) -> list[str]:
+            borrowed = [mistake for each in plugins for mistake in missing_references(each, catalogue, waiting)]
+            return borrowed + self._unmatched_rules(ids, waiting)
+
+        # A tool that the first users do not have may be listed to a later one, so its absence proves no mistake.
+        waiting, personal = self._not_listed(plugins), [each.plugin_id for each in self._listed if is_personal(each)]
+        if mistakes := unmatched(waiting + personal):
             raise PluginError("\n".join(mistakes))
+        for doubt in unmatched(waiting) if personal else ():
+            logger.warning("%s This is no mistake if a user who has yet to connect has that tool.", doubt)
 
     def _rules_lost_to(self, listed: PluginDescriptor) -> list[str]:
         before = installed_plugins(self._marketplace)
@@ -149,6 +184,14 @@ class ToolSources:
         """Return the ids of the plugins that connect and have never listed their tools."""
         sources = [*self._built_with, *(each._origin or each for each in plugins if each.connects)]
         return [each.plugin_id for each in sources if each not in self._listed]
+
+
+def _user_of(session: SessionKey) -> User:
+    return session.app_id, session.user_id
+
+
+def _problem_of(plugin: PluginDescriptor, reason: str) -> Problem:
+    return Problem(f"plugin {plugin.plugin_id!r}", reason)
 
 
 def _as_skill(prompt: CapabilityDescriptor) -> CapabilityDescriptor:

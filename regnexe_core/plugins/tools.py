@@ -48,8 +48,8 @@ class Prompt(Tool):
 class ToolSource(Protocol):
     """The instance of a plugin whose tools are known only at run time. It may be a context manager.
 
-    A source that needs a user's credentials can also have `list_tools_for(session)`. Whenever there is a session,
-    that is called in place of `list_tools`, with its `SessionKey`. The tools that it returns are offered to all users.
+    A source that needs a user's credentials also has `list_tools_for(session)`, which takes a `SessionKey` and returns
+    the tools of that user alone. `list_tools` is called after it, and returns all that it has listed to anybody.
     """
 
     async def list_tools(self) -> Sequence[Tool]:

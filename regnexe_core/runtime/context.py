@@ -84,16 +84,19 @@ class AgentServices:
         """Return the user's view of the marketplace, under the agent's rules unless others are given."""
         rules = rules or [self.rules]
         roles = await self.roles_of(user_id) if any(each.access.given for each in rules) else frozenset()
-        return UserMarketplace(self.marketplace, rules, roles, app_id if self.search_learning else None)
+        personal = self.tool_sources.view_of(app_id, user_id)
+        return UserMarketplace(self.marketplace, rules, roles, app_id if self.search_learning else None, personal)
 
     async def refresh_search(self, app_id: str) -> None:
         """If search learns, bring it up to date with an app's sessions."""
         if self.search_learning:
             await self.search_learning.refresh(app_id)
 
-    def marketplace_under(self, goal: GoalSet | None = None) -> UserMarketplace:
+    def marketplace_under(self, goal: GoalSet | None = None, key: SessionKey | None = None) -> UserMarketplace:
         """Return the view of a user who has no role, under the agent's rules and those that were saved with a goal."""
-        return UserMarketplace(self.marketplace, self.rules.with_those_of(goal) if goal else [self.rules], frozenset())
+        rules = self.rules.with_those_of(goal) if goal else [self.rules]
+        personal = self.tool_sources.view_of(key.app_id, key.user_id) if key else None
+        return UserMarketplace(self.marketplace, rules, frozenset(), personal=personal)
 
     async def settings_for(self, key: SessionKey) -> RunSettings:
         """Return the settings for a session. Raises `RegnexeError` if the system prompt's function fails."""
@@ -152,7 +155,7 @@ class RunContext:
     @property
     def marketplace(self) -> UserMarketplace:
         """The marketplace as the session's user sees it. Outside a step, that user is taken to have no role."""
-        return self._marketplace or self.services.marketplace_under(self.root.goal.record)
+        return self._marketplace or self.services.marketplace_under(self.root.goal.record, self.key)
 
     @cached_property
     def _rules(self) -> Sequence[Rules]:

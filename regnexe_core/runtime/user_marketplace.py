@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from regnexe_core.errors import PluginError, did_you_mean
 from regnexe_core.journal.records import Roles
+from regnexe_core.marketplace.personal_tools import PersonalView
 from regnexe_core.marketplace.protocol import Marketplace, Problem, installed_plugins
 from regnexe_core.marketplace.references import candidates, is_disallowed, is_glob
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor, plugin_of
@@ -31,13 +32,19 @@ class UserMarketplace:
     """
 
     def __init__(
-        self, marketplace: Marketplace, rules: Sequence[Rules], roles: frozenset[str], app_id: str | None = None
+        self,
+        marketplace: Marketplace,
+        rules: Sequence[Rules],
+        roles: frozenset[str],
+        app_id: str | None = None,
+        personal: PersonalView | None = None,
     ) -> None:
         # `rules` are the agent's own, followed by those saved with the goal if they differ.
         self._marketplace, self._rules, self._roles = marketplace, rules, roles
         self._of_app: dict[str, Any] = {} if app_id is None else {"app_id": app_id}
         """An app is given only if search learns, since other marketplaces do not take one."""
-        self._is_restricted = any(each.access.given for each in rules)
+        self._personal = personal
+        self._is_restricted = personal is not None or any(each.access.given for each in rules)
 
     def capabilities(self) -> list[CapabilityDescriptor]:
         """Return every enabled public capability that the user may use, in a stable order."""
@@ -53,7 +60,7 @@ class UserMarketplace:
             capability = self._marketplace.resolve(capability_id)
         except (PluginError, LookupError):
             return None
-        return capability if self._allows(capability) else None
+        return self._own(capability) if self._allows(capability) else None
 
     def resolve(self, capability_id: str) -> CapabilityDescriptor:
         """Return what `find` does, but raise `PluginError` in place of None."""
@@ -146,7 +153,8 @@ class UserMarketplace:
         words = {fixed_start(pattern).partition(".")[0] for pattern, roles in rules if self._roles.isdisjoint(roles)}
         hidden = {plugin_of(each) for each in self._marketplace.capabilities() if not self._allows(each)}
         words |= {word for plugin in hidden for word in (plugin.plugin_id, plugin.source) if word}
-        return [each for each in self._marketplace.problems if not any(w.lower() in str(each).lower() for w in words)]
+        problems = self._personal.problems(self._marketplace.problems) if self._personal else self._marketplace.problems
+        return [each for each in problems if not any(w.lower() in str(each).lower() for w in words)]
 
     def _approvers_of(self, capability_id: str) -> Roles | None:
         """Return who decides the calls of a capability that may be private, disabled or not installed here."""
@@ -163,7 +171,8 @@ class UserMarketplace:
         private = (
             (each for each in everyone.private_tools(owner) if capability_id in names_of(each)) if owner else iter(())
         )
-        return everyone.find(capability_id) or next(private, None)
+        found = everyone.find(capability_id) or next(private, None)
+        return found and (self._own(found) or found)
 
     def _may_know_of(self, capability_id: str) -> bool:
         """Return whether the user may hear of an id that is not listed now, such as a tool of a server that is down."""
@@ -175,7 +184,12 @@ class UserMarketplace:
         return self._has_one_of(_first(each.access.of(capability, self._installed) for each in self._rules))
 
     def _allowed(self, capabilities: Sequence[CapabilityDescriptor]) -> list[CapabilityDescriptor]:
-        return list(filter(self._allows, capabilities) if self._is_restricted else capabilities)
+        if not self._is_restricted:
+            return list(capabilities)
+        return [own for each in capabilities if self._allows(each) and (own := self._own(each))]
+
+    def _own(self, capability: CapabilityDescriptor) -> CapabilityDescriptor | None:
+        return self._personal.own(capability) if self._personal else capability
 
     def _has_one_of(self, roles: Roles | None) -> bool:
         return roles is None or not self._roles.isdisjoint(roles)

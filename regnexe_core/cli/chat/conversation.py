@@ -165,7 +165,7 @@ class Conversation:
         self._agent.connect(app_id=self._session.app_id, user_id=self._session.user_id)
 
     def _capabilities(self) -> list[CapabilityDescriptor]:
-        return self._agent.marketplace_for(self._session.user_id).capabilities()
+        return self._agent.marketplace_for(self._session.user_id, app_id=self._session.app_id).capabilities()
 
     def _skills(self) -> list[CapabilityDescriptor]:
         return [each for each in self._capabilities() if each.type is CapabilityType.SKILL]

@@ -45,7 +45,7 @@ def replay(
                 session = existing(reader, options, source)
                 events = session.events()
         agent.connect(app_id=session.app_id, user_id=session.user_id)
-        marketplace, calls = agent.marketplace_for(session.user_id), _accepted_calls(events)
+        marketplace, calls = agent.marketplace_for(session.user_id, app_id=session.app_id), _accepted_calls(events)
         for call in calls:
             try:
                 _check_arguments(_resolve(agent, marketplace, call), call.arguments)

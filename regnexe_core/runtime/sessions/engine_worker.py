@@ -118,7 +118,7 @@ class Worker:
         return [
             plugin_id
             for plugin_id, id in (root.goal.settings.plugins if root.goal.settings else {}).items()
-            if everything.find(id) is None and self._services.tool_sources.why_down(id) is None
+            if everything.find(id) is None and not self._services.tool_sources.has(plugin_id)
         ]
 
     def _runner(self, session: _OpenSession, root: Run) -> StepRunner:

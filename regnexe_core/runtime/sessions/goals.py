@@ -79,8 +79,8 @@ async def screened(services: AgentServices, step: GoalStep) -> GoalStep:
 
 async def direct_call(services: AgentServices, key: SessionKey, goal: DirectCall) -> tuple[str, Direct, list[File]]:
     """Return a person's call in words, in the form that the journal keeps, and the files among its arguments."""
-    marketplace = await services.marketplace_for(key.user_id)
-    why_down = services.tool_sources.why_down(goal.capability_id)
+    marketplace = await services.marketplace_for(key.user_id, app_id=key.app_id)
+    why_down = services.tool_sources.why_down(goal.capability_id, key)
     if why_down and not marketplace.find(goal.capability_id) and marketplace._may_know_of(goal.capability_id):
         raise PluginError(why_down)
     capability = marketplace.resolve(goal.capability_id)

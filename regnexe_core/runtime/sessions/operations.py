@@ -55,7 +55,7 @@ async def pending(services: AgentServices, journal: Journal) -> list[Approval]:
         if not (calls := _calls_in_doubt(state)):
             return []
         root = state.roots[-1]
-        marketplace = services.marketplace_under(root.goal.record)
+        marketplace = services.marketplace_under(root.goal.record, journal.key)
         # The resumption keeps the time since the crash from counting as work.
         return [RunResumed(root.id, root.goal.settings), *(request_about_outcome(marketplace, each) for each in calls)]
 

@@ -129,7 +129,7 @@ class _CallStep:
         call, context, name = self._call, self._context, self._call.request.name
         capability = self._builtin_tools.get(call.capability_id) or resolve_call(context, call)
         if capability is None:
-            why = context.services.tool_sources.why_down(call.capability_id)
+            why = context.services.tool_sources.why_down(call.capability_id, context.key)
             if why and context.marketplace._may_know_of(call.capability_id):
                 raise ToolError(f"The tool {name!r} is not available now: {why}")
             offer = offer_for(context, call.run, call.run.conversation.offered_ids, self._builtin_tools)

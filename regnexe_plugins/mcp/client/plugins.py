@@ -116,13 +116,14 @@ def configured(name: str, table: dict[str, Any], file: Path) -> tuple[dict[str, 
 
 def _plugin(name: str, values: dict[str, Any], file: Path | None = None) -> PluginDescriptor:
     from regnexe_plugins.mcp.client.settings import Settings
-    from regnexe_plugins.mcp.client.source import ServerTools
+    from regnexe_plugins.mcp.client.source import PersonalServerTools, ServerTools
 
     place = f"MCP server {name!r}" + (f" ({file})" if file else "")
     settings = Settings.checked(values, place)
     if find_spec("mcp") is None:
         raise PluginError(f"{place} needs the MCP SDK. Where Regnexe is installed, run: pip install 'regnexe[mcp]'")
-    source = ServerTools(name, settings, file.parent if file else None)
+    kind = PersonalServerTools if settings.is_per_user else ServerTools
+    source = kind(name, settings, file.parent if file else None)
     description = settings.description or f"Tools of the MCP server {name}"
     return PluginDescriptor.builder().plugin_id(name).description(description).tool_source(source).build()
 

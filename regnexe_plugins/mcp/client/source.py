@@ -49,15 +49,14 @@ class ServerTools:
                 self._close()
 
     async def list_tools(self) -> Sequence[Tool]:
-        """Return the tools, connecting as the default user if need be."""
-        return await self.list_tools_for(_NO_SESSION)
+        """Return the tools, after connecting if need be. Raises `PluginError`."""
+        return await self._tools_of(_NO_SESSION)
 
-    async def list_tools_for(self, session: SessionKey) -> Sequence[Tool]:
-        """Return the tools, connecting as the session's user if need be. Raises `PluginError`."""
+    async def _tools_of(self, session: SessionKey) -> Sequence[Tool]:
         pool = self._open_pool()
-        if not pool.is_up_to_date(session):
-            await self._on_own_loop(pool.update(session, await self._headers_for(session)))
-        return pool.tools
+        if (tools := pool.current_tools(session)) is None:
+            tools = await self._on_own_loop(pool.update(session, await self._headers_for(session)))
+        return tools
 
     async def _send(self, context: ToolContext, ask: Callable[..., Awaitable[Any]], is_repeatable: bool) -> Any:
         try:
@@ -106,3 +105,15 @@ class ServerTools:
     def _forget_connections(self) -> None:
         _inherited.append(self._pool)
         self._lock, self._pool = threading.Lock(), None
+
+
+class PersonalServerTools(ServerTools):
+    """A server that takes each user's own credentials, and so may list different tools to each."""
+
+    async def list_tools_for(self, session: SessionKey) -> Sequence[Tool]:
+        """Return the tools of the session's user, connecting as that user if need be. Raises `PluginError`."""
+        return await self._tools_of(session)
+
+    async def list_tools(self) -> Sequence[Tool]:
+        """Return all that the server has listed to its users, without asking it."""
+        return self._open_pool().tools

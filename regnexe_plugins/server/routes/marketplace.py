@@ -20,7 +20,7 @@ router = APIRouter(prefix="/api", tags=["marketplace"])
 
 async def user_marketplace(runs: ServerRuns, user_id: User) -> UserMarketplace:
     """Return what this user can see of the marketplace, with the tools of MCP servers."""
-    await runs.agent.aconnect()
+    await runs.agent.aconnect(app_id=runs.app_id, user_id=user_id)
     return await runs.agent.amarketplace_for(user_id, app_id=runs.app_id)
 
 
