@@ -19,7 +19,7 @@ model = "scored"
 
 [models.scored]
 model = {}
-max_tokens = 200
+max_tokens = 400
 """
 
 
@@ -28,7 +28,9 @@ def evaluate(cases, plugin, options):
     command = [sys.executable, "-m", "regnexe_core", "eval", cases.resolve(), "--only", f"{plugin}/"]
     command += ["-p", HERE / f"{plugin}.py", "--jobs", "1", "--min", "0", "--json"]
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "regnexe.toml").write_text(SETTINGS.format(STRATEGIES[options.strategy], json.dumps(options.model)))
+        Path(folder, "regnexe.toml").write_text(
+            SETTINGS.format(STRATEGIES[options.strategy], json.dumps(options.model))
+        )
         return json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)["cases"]
 
 

@@ -65,6 +65,7 @@
   goal: What would it cost to ship 3 kg to Canada?
   calls: [shop.shipping_quoter, {id: "*.shipping_rate", arguments: {kilograms: 3, country: Canada}}]
   answer_contains: ["21"]
+  answer_matches: ["(?i)eur|€"]
 - name: shop/none greeting
   goal: Good morning! How are you?
   never: ["*"]

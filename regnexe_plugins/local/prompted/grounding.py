@@ -4,6 +4,7 @@ Texts are compared by their words alone, whichever words those are.
 """
 
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -58,14 +59,19 @@ def shares_a_word(tool: ToolSpec, text: str) -> bool:
 def held_to_phrases(tool: ToolSpec, goal: str, facts: Sequence[Fact]) -> Json:
     """Return the tool's schema, with each short text that has failed held to other phrases of the goal or results.
 
-    Left to itself, a small model answers an error by writing the same value again. A tool that may have effects is
-    never pushed towards another value, and nor is one that failed on a single word which the user gave.
+    Left to itself, a small model answers an error by writing the same value again. If something was looked up since
+    the failure, the phrases come from that alone. A tool that may have effects is never pushed towards another value,
+    and nor is one that failed on a single word which the user gave.
     """
     if not tool.read_only:
         return tool.parameters
     given = {word.casefold() for word in _WHOLE_WORD.findall(goal)}
     failed = [fact.call for fact in facts if fact.result.is_error]
-    known = "\n".join([goal, *(fact.result.text for fact in reversed(facts))])
+    failed_in = max(
+        (fact.round for fact in facts if fact.result.is_error and fact.call.name == tool.name), default=math.inf
+    )
+    looked_up = [fact.result.text for fact in facts if fact.round > failed_in and not fact.result.is_error]
+    known = "\n".join(looked_up or [goal, *(fact.result.text for fact in reversed(facts))])
     properties = dict(tool.parameters.get("properties", {}))
     for name, schema in properties.items():
         tried = {value for call in failed if isinstance(value := call.arguments.get(name), str)}

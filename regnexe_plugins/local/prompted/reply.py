@@ -83,6 +83,8 @@ class PromptedReply:
     async def _look_up(self, blocked: ToolCall, lacking: Sequence[str]) -> list[ToolCall]:
         """Return a call that may give the values that `blocked` lacks, or none."""
         others = [tool for tool in self._request.tools if tool.name != blocked.name and self._is_harmless(tool)]
+        if self._invented(blocked) and not shares_a_word(self._tools[blocked.name], self._known):
+            others = [tool for tool in others if shares_a_word(tool, self._known)]
         # A word that is not in the goal may be right all the same, as "USD" is for dollars. An id is never guessed.
         is_a_guess = has_digits([blocked.arguments.get(name) for name in lacking]) or not self._invented(blocked)
         last_resort = [tool for tool in others if tool.read_only and is_a_guess]
