@@ -1,7 +1,7 @@
 """Finds everything that is wrong with an agent's plugins and settings. `build()` stops at the first fault."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from regnexe_core.agent.assemble import (
@@ -31,6 +31,7 @@ from regnexe_core.loading.loaded import Loaded
 from regnexe_core.marketplace.install_order import admit
 from regnexe_core.marketplace.protocol import Marketplace, Problem
 from regnexe_core.marketplace.registry import SimpleMarketplace
+from regnexe_core.models.clouds import MissingAddress
 from regnexe_core.runtime.context import RoleSource
 from regnexe_core.runtime.dependencies import missing_factories
 from regnexe_core.runtime.rules import Rules
@@ -69,6 +70,9 @@ def diagnose(builder: RegnexeAgentBuilder) -> Diagnosis:
             check_set_up(plugin, configs, models)
     with noting("settings"):
         check_mentions(marketplace, loaded, configs, rules_of(options, settings))
+    for name in settings.models:
+        with noting("settings"), suppress(MissingAddress):  # Only those who use a model need its cloud's variables.
+            models.get(name)
     with noting("settings"):
         limits_of(options, settings)
     with noting("settings"):

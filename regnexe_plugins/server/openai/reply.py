@@ -45,6 +45,8 @@ class ChatReply:
         if self._json_only and result.status == "completed":
             return self._end_paragraph(json.dumps(result.output, ensure_ascii=False))
         self._end_paragraph(self._draft)
+        if result.final_text and self._paragraphs and self._paragraphs[-1].endswith(result.final_text):
+            self._paragraphs[-1] = result.final_text  # This drops reasoning that the model wrote before its answer.
         return self._end_paragraph(self._file_list(result)) + self._end_paragraph(self._notice(result))
 
     def _extend(self, text: str) -> str:

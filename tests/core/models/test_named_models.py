@@ -3,6 +3,7 @@
 import pytest
 
 from regnexe_core import ModelSetupError, RegnexeAgentBuilder
+from regnexe_core.agent.diagnosis import diagnose
 from regnexe_core.extend import Model, Reply, Text, Usage, hookimpl
 from tests.support.model_server import call
 
@@ -45,6 +46,13 @@ def test_a_mistake_in_a_named_model_is_raised_at_build(write_settings, text, wor
     write_settings(text)
     with pytest.raises(ModelSetupError, match=words):
         RegnexeAgentBuilder().with_model("fast").build()
+
+
+def test_check_finds_an_unknown_vendor_in_a_table_that_nothing_uses_yet(write_settings, monkeypatch):
+    monkeypatch.delenv("AZURE_OPENAI_ENDPOINT", raising=False)
+    write_settings('[models.spare]\nmodel = "opneai:small"\n[models.cloud]\nmodel = "azure:mine"')
+    [problem] = diagnose(RegnexeAgentBuilder()).problems
+    assert "[models.spare]: There is no vendor 'opneai'" in problem.reason
 
 
 class TextOnly(Model):

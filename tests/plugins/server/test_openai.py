@@ -264,3 +264,8 @@ def test_with_a_response_format_the_message_is_only_json_that_fits(chat, stream)
     chat.model.play(['{"hats": "many"}', '{"hats": 3}'])
     text, *_ = chat.ask(stream, response_format={"type": "json_schema", "json_schema": {"name": "n", "schema": schema}})
     assert json.loads(text) == {"hats": 3}
+
+
+def test_a_whole_reply_leaves_out_reasoning_that_the_model_wrote_into_its_text(chat):
+    chat.model.play(["They want a hat.</think>Try the red one."])
+    assert chat.ask(False)[0] == "Try the red one."
