@@ -123,7 +123,7 @@ def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:
     if engine and engine is not options.engine:
         closers.append(engine.aclose)
     if isinstance(marketplace, ChecksChanges) and not options.runs_nothing:
-        closers.append(_guard_changes(marketplace, services, partial(check_set_up, configs=configs, models=models)))
+        closers.append(_guard_changes(marketplace, services, configs, models))
     return RegnexeAgent(services, closers if store is choice else [*closers, store.aclose])
 
 
@@ -137,7 +137,7 @@ def _check_dependencies(marketplace: Marketplace, loaded: Loaded, factories: Fac
 
 
 def _guard_changes(
-    marketplace: ChecksChanges, services: AgentServices, check_replacement: Callable[[PluginDescriptor], None]
+    marketplace: ChecksChanges, services: AgentServices, configs: Configs, models: Models
 ) -> Callable[[], Awaitable[None]]:
     """Check plugins that are installed later as those of the build were. Return the function that ends this."""
     rules, dependencies, installed = (
@@ -146,14 +146,19 @@ def _guard_changes(
         partial(installed_plugins, services.marketplace),
     )
 
-    def check(arriving: Sequence[PluginDescriptor]) -> None:
+    def check(arriving: Sequence[PluginDescriptor]) -> list[str]:
         if mistakes := missing_factories(arriving, dependencies):
             raise PluginError("\n".join(mistakes))
         # A version that could not start must not take the place of one that works.
         for plugin in arriving:
             if isinstance(marketplace, TracksPlugins) and marketplace.find_plugin(plugin.plugin_id):
-                check_replacement(plugin)
+                check_set_up(plugin, configs, models)
         rules.check_change(arriving, installed)
+        disabled = []
+        for plugin in arriving:
+            with suppress(PluginError):  # A new plugin's wrong config is reported on first use.
+                disabled += configs.disabled_ids(plugin)
+        return disabled
 
     async def stop_checking() -> None:
         remove_check()

@@ -6,8 +6,11 @@ from typing import Any, Protocol, runtime_checkable
 
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor, plugin_of
 
-ChangeCheck = Callable[[Sequence[PluginDescriptor]], None]
-"""Takes the plugins that are about to be installed or to replace others. Raises `PluginError` to refuse them."""
+ChangeCheck = Callable[[Sequence[PluginDescriptor]], Sequence[str] | None]
+"""Takes the plugins that are about to be installed or to replace others. Raises `PluginError` to refuse them.
+
+It may return the ids of those of their capabilities that are to start out disabled.
+"""
 
 
 @dataclass(frozen=True)

@@ -102,9 +102,8 @@ class SimpleMarketplace:
             leaving = [self._names.plugins[id] for id in dict.fromkeys(leaving_ids)]
             if mistakes := list(self._mistakes(arriving, leaving)):
                 raise PluginError("\n".join(mistakes))
-            for check in list(self._checks.values()) if arriving else ():
-                check(arriving)
-            self._apply(arriving, leaving)
+            checks = list(self._checks.values()) if arriving else []
+            self._apply(arriving, leaving, [id for check in checks for id in check(arriving) or ()])
 
     def _mistakes(self, arriving: list[PluginDescriptor], leaving: list[PluginDescriptor]) -> Iterator[str]:
         """Yield what would be wrong after a change. An install alone costs no more in a large marketplace."""
@@ -146,11 +145,14 @@ class SimpleMarketplace:
                         "If it was renamed, list its former name in aliases. Otherwise replace both plugins together."
                     )
 
-    def _apply(self, arriving: Sequence[PluginDescriptor], leaving: Sequence[PluginDescriptor]) -> None:
+    def _apply(
+        self, arriving: Sequence[PluginDescriptor], leaving: Sequence[PluginDescriptor], disabled: Sequence[str] = ()
+    ) -> None:
         """Make a change that has been checked. Readers see all of it or none of it."""
         added, removed = catalogue_of(arriving), catalogue_of(leaving)
         staying = {plugin.plugin_id for plugin in arriving}
         with self._lock:
+            self._disabled.update(disabled)
             for id, each in added.items():
                 is_new = id == each.capability_id and id not in removed and removed.keys().isdisjoint(each.aliases)
                 was_disabled = id in self._disabled or (id in removed and removed[id].capability_id in self._disabled)

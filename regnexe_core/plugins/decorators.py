@@ -105,7 +105,7 @@ def plugin(
         config: A pydantic model. The constructor receives an instance of it, filled from the agent's settings.
         requires: The plugins that this one needs, such as "crm>=1.2,<2". "regnexe>=0.2" checks Regnexe itself.
         disabled: A function from the config to the names of the capabilities that it turns off. They are disabled when
-            an agent is built. For a plugin that is given as an instance, the config is its attribute `config`.
+            it is installed in an agent. For a plugin given as an instance, the config is its attribute `config`.
     """
     return _marker("plugin", **locals())
 

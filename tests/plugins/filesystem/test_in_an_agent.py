@@ -36,6 +36,17 @@ def test_a_read_only_plugin_offers_no_change_and_rules_may_still_name_one(root, 
         assert ids(agent) == offered
 
 
+def test_a_read_only_filesystem_that_arrives_later_offers_no_changes_either(root):
+    with with_plugins(FileSystem(root)).build() as agent:
+        agent.marketplace.replace(FileSystem(root, read_only=True))
+        replaced = ids(agent)
+        agent.marketplace.uninstall("filesystem")
+        agent.marketplace.install(FileSystem(root, read_only=True))
+        assert ids(agent) == replaced
+    assert "filesystem.view_file" in replaced
+    assert replaced.isdisjoint(f"filesystem.{tool}" for tool, _ in CHANGES)
+
+
 def test_edits_in_one_reply_all_land(root):
     (root / "f").write_text("".join(f"<{n}>" for n in range(20)))
     edits = [call("filesystem.edit_file", path="f", old_text=f"<{n}>", new_text="x") for n in range(20)]
