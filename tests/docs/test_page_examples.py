@@ -143,8 +143,6 @@ def agents_are_closed(monkeypatch):
     "page", [page for page in PAGES if any(block.kind in RUNNABLE for block in blocks(page))], ids=name_of
 )
 def test_the_examples_of_a_page_run(page, scripted_model, tmp_path, monkeypatch, capsys, request):
-    if page.stem in NOT_YET_RUNNABLE and not re.search(r'<!--|title="', page.read_text(encoding="utf-8")):
-        pytest.skip("Its examples are fragments.")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     reader = Reader(page, scripted_model, capsys, request)
@@ -159,9 +157,3 @@ def test_the_examples_of_a_page_run(page, scripted_model, tmp_path, monkeypatch,
         for name, module in list(sys.modules.items()):
             if str(vars(module).get("__file__") or "").startswith(str(tmp_path)):
                 del sys.modules[name]
-
-
-NOT_YET_RUNNABLE = {
-    *("deployment", "-"),
-    *("stores", "temporal"),
-}

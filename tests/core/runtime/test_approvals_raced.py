@@ -16,7 +16,7 @@ from tests.support.crashes import FAULTS, GOAL, Ledger, audit, open_store, shop_
 APPROVER = """
 import sys
 from pathlib import Path
-from tests.support.crashes import Ledger, shop_agent
+from tests.support.crashes import Ledger, decide, shop_agent
 
 ledger = Ledger(Path(sys.argv[2]))
 with shop_agent(sys.argv[1], ledger, pause=0.01) as agent:
@@ -24,9 +24,7 @@ with shop_agent(sys.argv[1], ledger, pause=0.01) as agent:
     print(*(each.id for each in waiting), flush=True)
     input()
     while waiting:
-        for each in waiting:
-            ledger.note("approved", "refund " + each.arguments["task"])
-        result = agent.resume([each.approve() for each in waiting], session_id="s")
+        result = agent.resume([decide(each, ledger) for each in waiting], session_id="s")
         waiting = result.pending
     print(result.status)
 """
@@ -44,7 +42,7 @@ def test_decisions_raced_from_two_processes_have_one_effect(tmp_path):
             print(file=process.stdin, flush=True)
         assert first.stdout.read() == second.stdout.read() == "completed\n"
     counts = audit(ledger)
-    assert (len(ids), counts["outcome_unknown approvals"]) == (3, 0)
+    assert (len(ids), counts["outcome_unknown approvals"]) == (4, 0)
     assert {name: counts[name] for name in FAULTS} == dict.fromkeys(FAULTS, 0)
 
 

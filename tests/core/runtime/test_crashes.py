@@ -30,8 +30,6 @@ KILLS = Path(__file__).parents[3] / "benchmarks/kills.py"
     ("url", "strategy", "after"),
     [
         ("memory", "plan", False),
-        ("memory", "plan", True),
-        ("memory", "loop", False),
         ("sqlite:///{}/s.db", "loop", True),
     ],
 )

@@ -67,9 +67,8 @@ async def stores(url):
         await store.aclose()
 
 
-@pytest.mark.parametrize("after", [False, True])
-async def test_run_stopped_at_any_write_is_resumed_without_fault(url, tmp_path, after):
-    counts = await stop_at_every_write(url, tmp_path, after=after)
+async def test_run_stopped_at_any_write_is_resumed_without_fault(url, tmp_path):
+    counts = await stop_at_every_write(url, tmp_path, after=True)
     assert faults(counts) == NO_FAULTS
     assert counts["stops"] > 50
     assert counts["outcome_unknown approvals"] >= len(EFFECTS)

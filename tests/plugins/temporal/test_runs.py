@@ -71,7 +71,9 @@ async def test_a_stream_has_a_workers_deltas_before_the_reply_ends(site, postgre
             events.append(event)
             if event.type == "reasoning_delta":
                 heard.set()
-    assert "".join(each.data["text"] for each in events if each.type == "text_delta") == "One, and no more."
+    # The recorded reply lacks the reasoning that was streamed, so the client withdraws the deltas and starts over.
+    last_attempt = events[[each.type for each in events].index("model_retried") :]
+    assert "".join(each.data["text"] for each in last_attempt if each.type == "text_delta") == "One, and no more."
     steps = [each.type for each in events if each.type.startswith(("run_", "tool_"))]
     assert steps == ["run_started", "tool_called", "tool_result", "run_finished"]
     assert events[-1].data["result"].final_text == "One, and no more."
