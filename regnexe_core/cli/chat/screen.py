@@ -76,6 +76,7 @@ class Screen:
         self._calls, self._last_reply = Calls(), ""
 
     def __call__(self, event: Event) -> None:
+        """Show one event of the run."""
         if self._show_calls:
             with self._lock:
                 self._calls.apply(event)

@@ -27,6 +27,7 @@ class Publisher:
         self._sending: asyncio.Task[None] | None = None
 
     def __call__(self, event: Event) -> None:
+        """Pass an event on, unless it is in the journal, where the client finds it anyway."""
         if event.position is None:
             place = event.path, event.capability_id, event.run_id, event.step_id
             self._unsent.append(json.dumps([self._journal.length, event.type, *place, event.time, event.data]))

@@ -56,6 +56,7 @@ class MissingArgument(Exception):
 
 
 def fill_arguments(goal: str, tool: ToolSpec, choose: Choose) -> Json:
+    """Return the arguments for a tool, each of which the model picks from the goal's own words."""
     return _Call(goal, tool, choose).fill(tool.parameters)
 
 

@@ -19,19 +19,24 @@ _FILLER = re.compile(
 
 @dataclass(frozen=True)
 class Span:
+    """A possible argument, and its place in the goal."""
+
     text: str
     start: int
     end: int
 
     def overlaps(self, other: "Span") -> bool:
+        """Return whether the two spans share a character of the goal."""
         return self.start < other.end and other.start < self.end
 
 
 def numbers(goal: str) -> list[Span]:
+    """Return the numbers in a goal, without the commas between their thousands."""
     return [Span(found[0].replace(",", ""), *found.span()) for found in _NUMBER.finditer(goal)]
 
 
 def quotations(goal: str) -> list[Span]:
+    """Return what a goal has inside quotation marks."""
     return [Span(word[word.lastindex], *word.span()) for word in _words(goal) if word.lastindex]
 
 
@@ -54,6 +59,7 @@ def stems(text: str) -> set[str]:
 
 
 def stem(word: str) -> str:
+    """Return a word in lower case and without a final "s"."""
     return word.lower().removesuffix("s")
 
 

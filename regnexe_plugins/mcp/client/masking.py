@@ -42,6 +42,7 @@ class Mask:
             del self._tokens[next(iter(self._tokens))]
 
     def __call__(self, text: str) -> str:
+        """Return the text without control characters, and with "***" in place of each secret."""
         text = _CONTROLS.sub("", text)
         found = [each for each in (*self._secrets, *self._tokens) if len(each) >= MIN_SECRET_LENGTH and each in text]
         for secret in sorted(found, key=len, reverse=True):

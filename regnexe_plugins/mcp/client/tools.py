@@ -21,7 +21,8 @@ _SHOWN_OF_A_RESOURCE = {"uri", "uri_template", "name", "description", "mime_type
 class Send(Protocol):
     """Makes a request for a tool. `ask` is given the SDK's session, and its result or a `Question` is returned."""
 
-    async def __call__(self, context: ToolContext, ask: Callable[..., Awaitable[Any]], is_repeatable: bool) -> Any: ...
+    async def __call__(self, context: ToolContext, ask: Callable[..., Awaitable[Any]], is_repeatable: bool) -> Any:
+        """Make the request."""
 
 
 def merged(listings: Iterable[Listing]) -> Listing:
