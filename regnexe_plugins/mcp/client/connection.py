@@ -25,6 +25,7 @@ from regnexe_plugins.mcp.client.http import HttpTransport
 from regnexe_plugins.mcp.client.listing import isolate_bad_tools
 from regnexe_plugins.mcp.client.masking import Mask, ServerLog, mask_library_logs
 from regnexe_plugins.mcp.client.requests import Request, current_request
+from regnexe_plugins.mcp.client.results import isolate_bad_blocks
 from regnexe_plugins.mcp.client.settings import Settings
 from regnexe_plugins.mcp.client.stdio import stdio_streams
 
@@ -161,10 +162,9 @@ class Connection:
 
     def explain(self, error: BaseException, status: int | None = None) -> str:
         """Return a sentence about an error, without secrets. `status` is that of the request's HTTP response."""
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = _first_in(error)
         if isinstance(error, ConnectionClosedError):
-            error = self._error or (error.__cause__ if str(error.__cause__ or "") else None) or error
+            error = _first_in(self._error or (error.__cause__ if str(error.__cause__ or "") else None) or error)
         settings, text = self._server.settings, str(error).partition("\nFor more information")[0].rstrip(".")
         text = text or type(error).__name__
         if status is None:
@@ -196,7 +196,7 @@ class Connection:
                     mode="legacy" if self._server.settings.transport == "sse" else "auto",
                     message_handler=self._count_change,
                     elicitation_callback=self._elicit,
-                    middleware=[isolate_bad_tools],
+                    middleware=[isolate_bad_tools, isolate_bad_blocks],
                     cache=None,
                 )
                 async with client as self.client:
@@ -306,3 +306,10 @@ class Connection:
         request = context.get(current_request) if context else None
         if request and isinstance(message, types.JSONRPCRequest) and message.method == "elicitation/create":
             self._askers[message.id] = request
+
+
+def _first_in(error: BaseException) -> BaseException:
+    """The SDK's task groups wrap an error in exception groups, whose own messages say nothing."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

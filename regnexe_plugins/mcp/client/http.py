@@ -79,7 +79,8 @@ class HttpTransport:
         if request and response.request.method == "POST" and not 200 <= request.status < 300:
             request.status = response.status_code
             if self.is_streamable and not is_events:
-                request.has_stray_answer = not _answers(await response.aread(), response.request.content)
+                # After a redirect the request is a copy, whose body has yet to be read.
+                request.has_stray_answer = not _answers(await response.aread(), await response.request.aread())
             elif self.is_streamable and isinstance(response.stream, httpx2.AsyncByteStream):
                 response.stream = _WatchedEvents(response.stream, request)
 

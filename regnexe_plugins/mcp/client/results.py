@@ -2,15 +2,35 @@
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 from urllib.parse import unquote
 
 from mcp import types
+from pydantic import TypeAdapter
 
 from regnexe_core import File, RegnexeError
 
 Part = str | File
+_BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
+
+
+async def isolate_bad_blocks(message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    """A middleware of the SDK, which would otherwise refuse a whole result for one block that it does not know."""
+    result = await call_next(message)
+    if message.method != "tools/call" or result.get("resultType", "complete") != "complete":
+        return result
+    blocks = [] if result.get("content") is None else result["content"]
+    return result | {"content": [_readable(each) for each in blocks]} if isinstance(blocks, list) else result
+
+
+def _readable(block: Any) -> Any:
+    try:
+        _BLOCK.validate_python(block, by_name=False)
+    except ValueError:
+        kind = block.get("type") if isinstance(block, dict) else None
+        return {"type": "text", "text": f"[A part of the result cannot be read. Its type is {kind!r:.100}.]"}
+    return block
 
 
 def tool_value(result: types.CallToolResult) -> Any:

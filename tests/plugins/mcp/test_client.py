@@ -250,3 +250,15 @@ def test_the_published_time_server_works():
         assert "T21:00:00+09:00" in str(agent.call("time.convert_time", zones))
         with pytest.raises(ToolError, match="Nowhere"):
             agent.call("time.get_current_time", {"timezone": "Nowhere"})
+
+
+def test_an_address_that_redirects_works(url):
+    with with_plugins(mcp_server("s", url=f"{url}/")).build() as agent:
+        assert agent.call("s.echo", {"text": "Hello"}) == "Hello"
+
+
+def test_a_server_that_exits_at_once_is_reported_in_plain_words():
+    with with_plugins(mcp_server("s", command=sys.executable, args=["no_such_server.py"])).build() as agent:
+        agent.connect()
+        [problem] = agent.marketplace.problems
+    assert "Connection closed" in problem.reason and "no_such_server.py" in problem.reason

@@ -118,6 +118,16 @@ def test_text_is_kept_unless_it_merely_repeats_the_value(typed, tool, texts, str
     assert typed.call(f"s.{tool}", {"result": result}) == value
 
 
+@pytest.mark.parametrize("block", [{"type": "video", "data": ""}, {"type": "image"}, {"type": "text", "text": None}, 7])
+def test_a_block_that_cannot_be_read_does_not_cost_the_others(typed, block):
+    value = typed.call("s.give", {"result": {"content": [{"type": "text", "text": "Saved."}, block]}})
+    assert value.startswith("Saved.\n[A part of the result cannot be read.")
+
+
+def test_a_result_may_lack_its_content(typed):
+    assert typed.call("s.give", {"result": {"structuredContent": {"rows": 1}}}) == {"rows": 1}
+
+
 def test_a_bad_tool_is_mended_or_left_out_alone():
     either = {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
     mendable = {"either": either, "empty": {}, "absent": None}
