@@ -111,8 +111,18 @@ def checked_answer(text: str, schema: Json | None) -> str:
     raise ToolError(f"That answer does not fit the question{reason}. {answer_hint(schema)}")
 
 
-def _meanings(text: str, schema: Json) -> Iterator[str | bool]:
-    """Yield what a person may mean by an answer that does not fit as it stands: a choice in any case, or yes or no."""
+def _meanings(text: str, schema: Json) -> Iterator[Any]:
+    """Yield what a person may mean by an answer that does not fit as it stands.
+
+    That is a choice in any letter case, a yes or a no, or the value of the only field that a form needs.
+    """
+    fields = schema.get("properties") or {}
+    needed = schema.get("required") or list(fields)
+    if len(needed) == 1 and isinstance(field := fields.get(needed[0]), dict) and not text.lstrip().startswith("{"):
+        values: list[Any] = [text.strip(), *_meanings(text, field)]
+        with suppress(ValueError, RecursionError):
+            values.append(json.loads(text))
+        yield from ({needed[0]: each} for each in values)
     word = text.strip().casefold()
     choices = [each for option in (schema, *schema.get("anyOf", ())) for each in option.get("enum", ())]
     if len(alike := [each for each in choices if isinstance(each, str) and each.casefold() == word]) == 1:

@@ -69,6 +69,9 @@ def test_the_answer_becomes_the_result_and_the_tool_does_not_run_again(goal, pat
         (date, date(2026, 1, 2), "2026-01-02", "soon"),
         (list[int], "[1, 2]", "[1,2]", ["a"]),
         (Address, Address("Rome"), '{"city":"Rome"}', {"town": "Rome"}),
+        (Address, "Rome", '{"city":"Rome"}', '{"city": "Rome"'),
+        ({"type": "object", "properties": {"row": {"type": "integer"}}}, "7", '{"row":7}', "seven"),
+        ({"type": "object", "properties": {"ok": {"type": "boolean"}}}, "Yes", '{"ok":true}', "perhaps"),
     ],
 )
 def test_an_answer_must_fit_its_type(answer_type, good, recorded, bad):
