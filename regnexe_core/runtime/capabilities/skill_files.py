@@ -10,8 +10,8 @@ from regnexe_core.plugins.descriptors import CapabilityDescriptor
 
 MAX_LISTED_FILES = 100
 MAX_FILE_BYTES = 10 * 2**20
-_SETTINGS_FILE = "regnexe.toml"
-"""It holds tokens, and may lie in a skill's folder if that is also the working folder."""
+_SETTINGS_FILE = re.compile(r"regnexe\.toml|\.env(?!.*\.(example|sample|template)$)(\..*)?", re.IGNORECASE)
+"""These hold tokens. A skill's scripts may keep theirs in .env, and its folder may also be the working folder."""
 
 _AWK_PROGRAM = r"\bg?awk\b[^\n|{}]*?'[^']*\{[^']*'"
 _CODE = rf"```(?s:.*?)(?:```|\Z)|`[^`\n]+`|{_AWK_PROGRAM}|\{{[^{{}}\n]*\}}|^(?: {{4}}|\t).*"
@@ -124,8 +124,8 @@ def read_bundled(skill: CapabilityDescriptor, path: str) -> str:
 
 
 def _within_reach(folder: str, path: str) -> Path | None:
-    """Return where a path leads once links are followed, unless that is outside the folder or the settings file."""
+    """Return where a path leads once links are followed, unless that is outside the folder or a settings file."""
     root = Path(os.path.realpath(folder))
     file = Path(os.path.realpath(root / path))
-    is_settings = _SETTINGS_FILE in (file.name.lower(), Path(path).name.lower())
+    is_settings = any(map(_SETTINGS_FILE.fullmatch, (file.name, Path(path).name)))
     return file if file.is_relative_to(root) and not is_settings else None

@@ -37,6 +37,7 @@ class _Call:
     complaints: dict[str, str] = field(default_factory=dict)
     """Why the last answer to a question did not fit, by the question's key."""
     unfit_answers: int = 0
+    was_left_to_approvers: bool = False
     position: int = 0
     """The position of the last event that the client has been told of."""
     progress: Iterator[int] = field(default_factory=lambda: itertools.count(1))
@@ -62,6 +63,7 @@ class Calls:
             call = self._take(user_id, params.request_state, goal)
             first_step = self._with_answers(call, request, params.input_responses or {})
         elif waiting := self._for_approvers[user_id].pop(_signature(goal), None):
+            waiting.was_left_to_approvers = True
             call, first_step = waiting, self._after_approver(waiting, request)
         else:
             call = _Call(goal, self._agent.create_session(self._app_id, user_id))
@@ -101,7 +103,10 @@ class Calls:
                 return await self._ask_by_result(call)
             answers, early_answers = early_answers or await _ask_by_request(call, request), None
             result = await self._with_answers(call, request, answers)
-        return tool_result(result.raise_for_status())
+        answer = tool_result(result.raise_for_status())
+        if call.was_left_to_approvers and (note := await _note_on_edit(call)):
+            answer.content.append(types.TextContent(text=sendable(note)))
+        return answer
 
     async def _with_answers(
         self, call: _Call, request: ServerRequestContext, answers: types.InputResponses
@@ -175,6 +180,15 @@ class Calls:
                     raise
                 await asyncio.sleep(_BUSY_SECONDS)
         return result
+
+
+async def _note_on_edit(call: _Call) -> str | None:
+    """Tell the client's model if an approver changed its arguments, or it would report what it had asked for."""
+    own = [each for each in await call.session.aevents() if not each.path]
+    if not any(each.type == "approval_decided" and each.data["verdict"] == "edit" for each in own):
+        return None
+    *_, ran_with = (each.data["arguments"] for each in own if each.type == "tool_called")
+    return f"A person changed the arguments of this call. It ran with {json.dumps(ran_with, ensure_ascii=False)}."
 
 
 async def _ask_by_request(call: _Call, request: ServerRequestContext) -> types.InputResponses:

@@ -15,10 +15,10 @@ from regnexe_core import DirectCall, RegnexeAgent, RegnexeError
 from regnexe_core.extend import argument_names
 from regnexe_plugins.mcp.server import skills
 from regnexe_plugins.mcp.server.calls import Calls, Outcome
-from regnexe_plugins.mcp.server.catalogue import Catalogue, tool_of
+from regnexe_plugins.mcp.server.catalogue import Catalogue, output_schema_of, tool_of
 from regnexe_plugins.mcp.server.changes import Changes
 from regnexe_plugins.mcp.server.elicitation import shows_forms
-from regnexe_plugins.mcp.server.results import error_result
+from regnexe_plugins.mcp.server.results import error_result, held_to
 
 _PROMPT_FORM = "arguments"
 
@@ -102,7 +102,10 @@ class AgentServer(Server[Any]):
             if (capability := (await self._connected_catalogue(request)).tools.get(params.name)) is None:
                 return error_result(f"There is no tool named {params.name!r:.200}. List the tools to see their names.")
             goal = DirectCall(capability.capability_id, params.arguments or {})
-            return await self._calls.run(self._user_of(request), goal, request, params)
+            outcome = await self._calls.run(self._user_of(request), goal, request, params)
+            if isinstance(outcome, types.InputRequiredResult):
+                return outcome
+            return held_to(output_schema_of(capability), outcome)
         except RegnexeError as error:
             return error_result(str(error))
 

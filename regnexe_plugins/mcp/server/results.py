@@ -3,8 +3,10 @@
 import base64
 import json
 from contextlib import suppress
+from typing import Any, NoReturn
 from urllib.parse import quote
 
+import jsonschema_rs
 from mcp import types
 
 from regnexe_core import AgentResult, File
@@ -21,6 +23,25 @@ def tool_result(result: AgentResult) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=text)] if text or not result.files else []
     content += (block_of(each, f"file:///{quote(each.name)}") for each in result.files)
     return types.CallToolResult(content=content, structured_content=_object_in(text))
+
+
+def held_to(schema: dict[str, Any] | None, result: types.CallToolResult) -> types.CallToolResult:
+    """Return a result that a client accepts from a tool with this output schema.
+
+    A client throws away a success that does not fit, and its model would then make the call again. So such a result
+    is sent as an error, which says that the tool ran and keeps all its content.
+    """
+    if schema is None or result.is_error:
+        return result
+    with suppress(ValueError):
+        if jsonschema_rs.is_valid(schema, result.structured_content, retriever=_fetch_nothing):
+            return result
+    note = "The call is done, so do not repeat it. Its result follows, and does not fit the tool's output schema."
+    return types.CallToolResult(content=[types.TextContent(text=note), *result.content], is_error=True)
+
+
+def _fetch_nothing(uri: str) -> NoReturn:
+    raise ValueError(f"a schema may not refer to {uri}")
 
 
 def error_result(message: str) -> types.CallToolResult:

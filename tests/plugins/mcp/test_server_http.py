@@ -91,6 +91,7 @@ def office(tmp_path_factory):
         (folder / "SKILL.md").write_text(f"---\nname: {name}\ndescription: Talk.\narguments: [who]\n---\n{name} $who.")
         (folder / "tone.md").write_text("Be kind.")
         (folder / "regnexe.toml").write_text('[server.tokens]\nann = "her-token"')
+        (folder / ".env").write_text("API_KEY=its-key")
         (folder / "logo.png").write_bytes(PNG)
         (folder.parent / "outside.txt").write_text("Not part of the skill.")
         builder.with_directory(folder)
@@ -304,3 +305,42 @@ async def test_the_command_takes_tokens_and_rules_from_the_settings_and_stops_on
             assert server.stderr.read() == ""
         finally:
             server.kill()
+
+
+class Rate(BaseModel):
+    value: float
+
+
+async def test_a_client_is_told_of_a_result_that_does_not_fit_and_of_arguments_that_were_edited():
+    def rate(value: str) -> Rate:
+        """Set the rate."""
+        return Rate(value=float(value))
+
+    def set_rate(value: str) -> Rate:
+        """Set the rate, with approval."""
+        return rate(value)
+
+    builder = with_plugins().with_tool(rate, set_rate).with_interrupt_on({"set_rate": True})
+    async with builder.with_roles({"lena": ["lead"]}).with_approvers({"set_rate": ["lead"]}).build() as agent:
+        with listening(create_app(agent, tokens=TOKENS)) as url:
+            async with connect(f"{url}/mcp", "ann") as client:
+                unfit = await client.call_tool("rate", {"value": "nan"})
+                assert "do not repeat it" in text(unfit, error=True) and "NaN" in unfit.content[1].text
+
+                await client.call_tool("set_rate", {"value": "9"})
+                [approval] = await agent.aapprovals("lena")
+                decision = approval.edit({"value": "2"}, by="lena")
+                await agent.aresume(decision, user_id="ann", session_id=approval.session_id)
+                edited = await client.call_tool("set_rate", {"value": "9"})
+                assert edited.structured_content == {"value": 2}
+                assert edited.content[1].text.endswith(
+                    'changed the arguments of this call. It ran with {"value": "2"}.'
+                )
+
+
+@pytest.mark.parametrize("path", [".env", ".ENV", "x/../.env"])
+async def test_a_skills_keys_are_no_resource(office, path):
+    async with connect(office.url, "ann") as client:
+        assert not any(".env" in each.uri for each in (await client.list_resources()).resources)
+        with pytest.raises(MCPError):
+            await client.read_resource(f"skill://greet/{path}")
