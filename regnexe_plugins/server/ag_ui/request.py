@@ -20,6 +20,7 @@ APPROVAL_SCHEMA = {
     "required": ["approved"],
 }
 """What the payload of a resume entry must look like for an approval."""
+_CONTEXT_HEADING = "Context from the user's application:"
 
 
 def turns_of(messages: Sequence[ag.Message]) -> list[ChatTurn]:
@@ -35,7 +36,18 @@ def turns_of(messages: Sequence[ag.Message]) -> list[ChatTurn]:
 def with_context(goal: str, context: Sequence[ag.Context] | None) -> str:
     """Return the goal, followed by what the frontend says of the user's situation."""
     lines = [f"- {each.description}: {each.value}" for each in context or ()]
-    return "\n".join([goal, "", "Context from the user's application:", *lines]) if lines else goal
+    return "\n".join([goal, "", _CONTEXT_HEADING, *lines]) if lines else goal
+
+
+def is_sent_again(goal: str, messages: Sequence[ag.Message]) -> bool:
+    """Return whether the last message is the one that gave the waiting run its goal, as after a lost connection.
+
+    If the user's message before it is that one, the last is new, and merely has the same words.
+    """
+    words = goal.partition(f"\n\n{_CONTEXT_HEADING}")[0].strip()
+    said = [each for each in messages if isinstance(each, ag.UserMessage)][-2:]
+    *earlier, last = (_text_of(each.content).strip() == words for each in said)
+    return last and not any(earlier)
 
 
 def decision_of(entry: ag.ResumeEntry, approval: Approval, by: str) -> Decision:
@@ -59,13 +71,18 @@ def decision_of(entry: ag.ResumeEntry, approval: Approval, by: str) -> Decision:
 def _turn(role: str, content: str | Sequence[ag.ContentPart] | None, where: str) -> ChatTurn:
     if content is None or isinstance(content, str):
         return ChatTurn(role, content or "")
-    text = "\n".join(part.text for part in content if isinstance(part, ag.TextPart))
     files = [
         _file(part.source, part.metadata, f"{where}.content[{index}]")
         for index, part in enumerate(content)
         if not isinstance(part, ag.TextPart)
     ]
-    return ChatTurn(role, text, files)
+    return ChatTurn(role, _text_of(content), files)
+
+
+def _text_of(content: str | Sequence[ag.ContentPart]) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.text for part in content if isinstance(part, ag.TextPart))
 
 
 def _file(source: ag.PartSource, metadata: Any, where: str) -> File:

@@ -9,7 +9,7 @@ from fastapi import APIRouter, HTTPException
 from regnexe_core import AgentResult, Event, File, RegnexeError, Session
 from regnexe_plugins.server.access import User
 from regnexe_plugins.server.ag_ui.events import Translator
-from regnexe_plugins.server.ag_ui.request import decision_of, turns_of, with_context
+from regnexe_plugins.server.ag_ui.request import decision_of, is_sent_again, turns_of, with_context
 from regnexe_plugins.server.chat import split_conversation
 from regnexe_plugins.server.encoding import json_text
 from regnexe_plugins.server.errors import describe_error
@@ -57,8 +57,11 @@ async def _start_or_resume(runs: Runs, session: Session, body: AgUiRequest, earl
     # A client sends the whole conversation each time, but a session that exists already has it.
     goal, history = split_conversation(turns_of(body.messages[-1:] if earlier else body.messages))
     end = last_end(earlier)
-    is_answer = end and end.data["result"].pending  # A message that answers a question must stay as it was typed.
-    text = goal.text if is_answer else with_context(goal.text, body.context)
+    waiting = end.data["result"].pending if end else ()
+    if waiting and is_sent_again(waiting[0].goal, body.messages):
+        return await runs.resume(session)
+    # A message that answers a question must stay as it was typed.
+    text = goal.text if waiting else with_context(goal.text, body.context)
     return await runs.start(session, text, streamed=True, files=goal.files, history=history)
 
 

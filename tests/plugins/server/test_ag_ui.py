@@ -167,6 +167,18 @@ def test_a_question_is_an_interrupt_whose_answer_must_fit(thread, model):
     assert (thread.said("tool"), thread.said("assistant")) == (["7"], ["Order 7."])
 
 
+@pytest.mark.parametrize("context", [[], [{"description": "The open page", "value": "/orders"}]])
+def test_a_goal_that_is_sent_again_is_not_taken_for_the_answer_to_its_question(thread, model, context):
+    model.play([call("office.choose_order"), "Order 7."])
+    thread.say("7", context=context)
+    asked = thread.interrupts
+    thread.reload()
+    assert thread.say("7", context=context)["outcome"]["interrupts"] == asked
+    thread.reload()
+    thread.run(user("7"), {"role": "assistant", "content": "Which order?"}, user("7"))
+    assert thread.said("assistant")[-1] == "Order 7."
+
+
 def test_a_reloaded_page_gets_its_interrupt_back_or_answers_with_a_message(thread, model):
     model.play([call("office.choose_order"), "Order 7."])
     thread.say("Refund")
