@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +31,28 @@ def read_listing(path: Path) -> list[Listed]:
 
 def _is_capability(entry: Any) -> bool:
     has_id = isinstance(entry, dict) and isinstance(entry.get("capability_id"), str)
-    return has_id and isinstance(entry.get("parameters", {}), dict)
+    if not has_id or not isinstance(entry.get("parameters", {}), dict):
+        return False
+    safeguards = entry.get("safeguards", [])
+    return isinstance(safeguards, list) and all(isinstance(each, dict) and each.get("id_hashes") for each in safeguards)
 
 
-def breaking_changes(old: Sequence[Listed], new: Sequence[Listed]) -> list[Problem]:
+def safeguards_of(private_tool: Listed) -> Listed:
+    """Return what a listing keeps of a private tool. A listing names only public things, so its ids are hashed."""
+    ids = [private_tool["capability_id"], *private_tool["aliases"]]
+    kept = ("requires_approval", "conditional_approval", "read_only", "idempotent")
+    return {"id_hashes": [_hash(each) for each in ids], **{key: private_tool[key] for key in kept}}
+
+
+def _hash(id: str) -> str:
+    return sha256(id.encode(errors="replace")).hexdigest()[:16]
+
+
+def breaking_changes(old: Sequence[Listed], new: Sequence[Listed], private: Sequence[Listed] = ()) -> list[Problem]:
     """Return what breaks when `old` is replaced by `new`. The source of each problem is the old capability's id.
 
-    Additions break nothing, and neither does a new name that lists the former one in its `aliases`.
+    `private` holds the tools that the sub-agents of `new` own. Additions break nothing, and neither does a new name
+    that lists the former one in its `aliases`.
     """
     by_id = {id: each for each in new for id in (each["capability_id"], *each.get("aliases", ()))}
     old_ids = {each["capability_id"] for each in old}
@@ -49,9 +65,7 @@ def breaking_changes(old: Sequence[Listed], new: Sequence[Listed]) -> list[Probl
         if after:
             lost = (alias for alias in before.get("aliases", ()) if alias not in by_id)
             problems += [Problem(id, f"its former name {alias!r} was removed from its aliases.") for alias in lost]
-            if "private_tools" in before and "private_tools" in after:
-                problems += _weakened_private_tools(before["private_tools"], after["private_tools"])
-    return problems
+    return problems + _weakened_private_tools([own for each in old for own in each.get("safeguards", ())], private)
 
 
 def _removal(before: Listed, added: Sequence[Listed]) -> str:
@@ -94,10 +108,8 @@ def _is_repeatable(capability: Listed) -> bool:
 
 def _weakened_private_tools(old: Sequence[Listed], new: Sequence[Listed]) -> list[Problem]:
     """Compare a sub-agent's own tools. Nothing outside it calls them, so only their safeguards matter."""
-    by_id = {id: each for each in new for id in (each["capability_id"], *each.get("aliases", ()))}
-    pairs = ((before, by_id[before["capability_id"]]) for before in old if before["capability_id"] in by_id)
+    by_hash = {hash: each for each in new for hash in safeguards_of(each)["id_hashes"]}
+    pairs = ((before, after) for before in old if (after := by_hash.get(before["id_hashes"][0])))
     return [
-        Problem(before["capability_id"], each)
-        for before, after in pairs
-        for each in _weakened_safeguards(before, after)
+        Problem(after["capability_id"], each) for before, after in pairs for each in _weakened_safeguards(before, after)
     ]

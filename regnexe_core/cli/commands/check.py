@@ -9,7 +9,7 @@ import typer
 from regnexe_core import RegnexeError, SimpleMarketplace
 from regnexe_core.agent.diagnosis import Diagnosis, diagnose
 from regnexe_core.cli import output
-from regnexe_core.cli.commands.listing import as_json
+from regnexe_core.cli.commands.listing import as_json, private_as_json
 from regnexe_core.cli.options import Options
 from regnexe_core.marketplace.protocol import Problem
 
@@ -52,6 +52,7 @@ def _breaking_changes(options: Options, old_listing: str) -> list[Problem]:
         old = read_listing(Path(old_listing).expanduser())
         with options.inspecting_builder().build() as agent:
             agent.connect()
-            return breaking_changes(old, as_json(agent, agent.marketplace.capabilities()))
+            public = agent.marketplace.capabilities()
+            return breaking_changes(old, as_json(agent, public), private_as_json(agent, public))
     except RegnexeError as error:
         return [Problem("--against", f"nothing was compared. {error}")]

@@ -7,6 +7,7 @@ from regnexe_core import CapabilityDescriptor, CapabilityType, RegnexeAgent
 from regnexe_core.agent.console_listener import one_line
 from regnexe_core.cli import output
 from regnexe_core.cli.options import SessionOptions
+from regnexe_core.plugins.descriptors import plugin_of
 
 KINDS = {CapabilityType.MCP_TOOL: "tool", CapabilityType.SKILL: "skill", CapabilityType.SUB_AGENT: "sub-agent"}
 
@@ -25,6 +26,22 @@ def list_capabilities(options: SessionOptions) -> None:
 
 def as_json(agent: RegnexeAgent, capabilities: Sequence[CapabilityDescriptor]) -> list[dict[str, Any]]:
     """Return descriptors as JSON, each with the gate that its calls really meet under the agent's rules."""
+    listed = _with_gates(agent, capabilities)
+    for capability, entry in zip(capabilities, listed, strict=True):
+        if private := private_as_json(agent, [capability]):
+            from regnexe_core.marketplace.compatibility import safeguards_of
+
+            entry["safeguards"] = [safeguards_of(each) for each in private]
+    return listed
+
+
+def private_as_json(agent: RegnexeAgent, owners: Sequence[CapabilityDescriptor]) -> list[dict[str, Any]]:
+    """Return the tools that the sub-agents among `owners` own, in the form of `as_json`."""
+    tools = [tool for each in owners for tool in plugin_of(each).private_tools.get(each.capability_id, ())]
+    return _with_gates(agent, tools) if tools else []
+
+
+def _with_gates(agent: RegnexeAgent, capabilities: Sequence[CapabilityDescriptor]) -> list[dict[str, Any]]:
     gates = map(agent.marketplace_for("default").gate, capabilities)  # Gates are the same for every user.
     return [
         capability.to_json()

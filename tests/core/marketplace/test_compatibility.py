@@ -152,3 +152,25 @@ def test_the_command_compares_with_its_own_listing(tmp_path):
         True,
         True,
     )
+
+
+CLERK = """
+from regnexe_core import agent_subagent, agent_tool
+
+@agent_subagent(id="clerk", description="Keeps the books.")
+class Clerk:
+    @agent_tool("Pay.", {})
+    def {}(self): ...
+"""
+
+
+def test_a_private_tool_that_loses_its_gate_is_found_though_no_listing_names_it(tmp_path):
+    (tmp_path / "bank.py").write_text(CLERK.format("requires_approval=True", "wire"))
+    (tmp_path / "old.json").write_text(old := succeeded(regnexe("list", "--json", "-p", "bank.py", cwd=tmp_path)))
+    assert "wire" not in old
+    (tmp_path / "bank.py").write_text(CLERK.format("aliases=['wire']", "transfer"))
+    check = "check", "-p", "bank.py", "--against", "old.json"
+    process = regnexe(*check, cwd=tmp_path)
+    assert (process.returncode, "clerk.transfer: its gate was lost" in process.stdout) == (1, True)
+    (tmp_path / "regnexe.toml").write_text('[interrupt_on]\n"clerk.transfer" = true')
+    assert "Problems: 0" in succeeded(regnexe(*check, cwd=tmp_path))
