@@ -13,7 +13,7 @@ from hashlib import sha256
 from typing import Any
 
 from regnexe_core.concurrency.tasks import running_loop_or_none
-from regnexe_core.errors import OutcomeUnknown, ToolError
+from regnexe_core.errors import OutcomeUnknown, ToolError, did_you_mean
 from regnexe_core.models.messages import Json
 from regnexe_core.plugins.descriptors import (
     CapabilityDescriptor,
@@ -274,7 +274,10 @@ class BoundTool:
         sibling = next((each for each in plugin.capabilities if each.capability_id == capability_id), None)
         capability = sibling if sibling and current else current
         if capability is None or capability.type is not CapabilityType.MCP_TOOL:
-            raise ToolError(f"There is no public tool {capability_id!r} for {own!r} to call.")
+            owners = {plugin.plugin_id, *required_plugin_ids(plugin)}
+            public = (each for each in self._site.marketplace.capabilities() if each.type is CapabilityType.MCP_TOOL)
+            near = did_you_mean(capability_id, [each.capability_id for each in public if each.plugin_id in owners])
+            raise ToolError(f"There is no public tool {capability_id!r} for {own!r} to call.{near}")
         if capability.plugin_id not in {plugin.plugin_id, *required_plugin_ids(plugin)}:
             raise ToolError(
                 f"{own!r} cannot call {capability_id!r}. Add {capability.plugin_id!r} to its plugin's `requires`."

@@ -83,6 +83,8 @@ def test_a_tool_gets_the_value_of_a_required_plugins_tool_as_the_same_user(relay
     [
         ("other.get", None, "Add 'other' to its plugin's `requires`"),
         ("crm.missing", None, "no public tool"),
+        ("crm.payy", None, "Did you mean 'crm.pay'"),
+        ("crm.gett", None, r"to call\.$"),
         ("crm.clerk", None, "no public tool"),
         ("crm.clerk.private", None, "no public tool"),
         ("crm.wipe", None, "needs approval"),
