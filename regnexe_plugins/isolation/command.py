@@ -1,6 +1,7 @@
 """`regnexe plugins add`, `list` and `remove`, which maintain the `[isolated.NAME]` tables of regnexe.toml."""
 
 import json
+import os
 import re
 import shutil
 import sys
@@ -13,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from regnexe_core import CapabilityDescriptor, PluginDescriptor, PluginError
+from regnexe_core.extend import environment_without_keys
 from regnexe_plugins.isolation.environment import folder_of
 from regnexe_plugins.isolation.grants import Grants
 from regnexe_plugins.isolation.plugins import Isolated
@@ -68,6 +70,7 @@ def _add(table: dict[str, Any], name: str | None, *, asks: bool) -> None:
     _show(
         [*(line for plugin in plugins for line in _offer(plugin)), "It would be granted:", *_granted(isolated.grants)]
     )
+    _show(list(_warnings(isolated.grants)))
     if name in existing:
         _show([f"This replaces [isolated.{name}], whose source is {existing[name].get('source')}."])
     if asks:
@@ -145,6 +148,18 @@ def _granted(grants: Grants) -> list[str]:
     ]
     reach = confined if grants.sandbox else ["  no sandbox: all of your files, and the network"]
     return [*reach, f"  variables: {', '.join(grants.env) or 'none'}"]
+
+
+def _warnings(grants: Grants) -> Iterator[str]:
+    """Yield a line for each grant that gives away more than it seems to."""
+    here = Path.cwd().resolve()
+    if any(here.is_relative_to(each.resolve()) for each in grants.write):
+        yield "Warning: it could change the code in the working folder, which then runs outside the sandbox."
+    for each in dict.fromkeys((*grants.read, *grants.write)):
+        if (keys := each / ".env").is_file():
+            yield f"Warning: it could read {keys}."
+    if keys_given := [name for name in grants.env if name in os.environ and name not in environment_without_keys()]:
+        yield f"Warning: it would get your own keys or settings: {', '.join(keys_given)}."
 
 
 def _show(lines: list[str]) -> None:

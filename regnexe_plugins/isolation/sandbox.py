@@ -54,6 +54,9 @@ def confined(
     words += ["--cap-drop", "ALL", *(["--share-net"] if network else [])]
     for path in dict.fromkeys([*_SYSTEM, *(_FOR_THE_NETWORK if network else ())]):
         words += ["--ro-bind-try", path, path]
+    for name, file in _stand_ins().items():
+        if not (network and name in _FOR_THE_NETWORK):
+            words += ["--ro-bind", str(file), name]
     words += ["--proc", "/proc", "--dev", "/dev"]
     for scratch in ("/tmp", "/dev/shm"):
         words += ["--size", str(SCRATCH_BYTES), "--tmpfs", scratch]
@@ -72,6 +75,29 @@ def confined(
     for folder in (*filter(Path.is_dir, hidden), *frames, "/dev", "/"):
         words += ["--remount-ro", str(folder)]
     return [*words, "--chdir", str(cwd), "--", *command]
+
+
+def _stand_ins() -> dict[str, Path]:
+    """Return made-up system files, by the paths at which they appear.
+
+    Many libraries fail if their user has no name or "localhost" has no address. The real files would tell of the host.
+    """
+    texts = {
+        "/etc/passwd": f"plugin:x:{os.getuid()}:{os.getgid()}::/tmp:/bin/sh\n",
+        "/etc/group": f"plugin:x:{os.getgid()}:\n",
+        "/etc/hosts": "127.0.0.1 localhost\n::1 localhost\n",
+        "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+    }
+    folder = cache_folder().resolve() / "isolated" / f"etc-{os.getuid()}-{os.getgid()}"
+    files = {name: folder / Path(name).name for name in texts}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in (name for name in texts if not files[name].exists()):
+            (draft := folder / os.urandom(8).hex()).write_text(texts[name])
+            draft.replace(files[name])  # Another process may be starting a sandbox at the same moment.
+    except OSError:  # The cache may be read-only, as in an image that another user built. Most plugins need none.
+        return {}
+    return files
 
 
 def _binds(mounts: Sequence[Mount]) -> Iterator[str]:

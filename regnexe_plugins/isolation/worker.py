@@ -70,6 +70,9 @@ class _Worker:
         except BaseException as error:
             traceback.print_exc()
             words = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
+            if message["do"] == "start" and not isinstance(error, PluginError):
+                place = traceback.extract_tb(error.__traceback__)[-1]
+                words += f" (at {'/'.join(Path(place.filename).parts[-2:])}:{place.lineno})"
             subject = f"The tool {message['tool_id']!r} failed: " if "tool_id" in message else ""
             self._send(reply | wire.pack_error(ToolError(subject + words)))
         finally:

@@ -1,6 +1,8 @@
 """A plugin that the tests of isolation run in a sandbox. It reports what it can reach, and misbehaves on request."""
 
+import getpass
 import os
+import pwd
 import socket
 import subprocess
 import sys
@@ -25,6 +27,13 @@ class Count(BaseModel):
 class Probe:
     def __init__(self, config):
         self.config = config
+        if config.retries < 0:
+            raise ValueError("It cannot retry less than never.")
+
+    @agent_tool(read_only=True)
+    def names(self) -> list:
+        """Look up the users and the loopback address."""
+        return [getpass.getuser(), len(pwd.getpwall()), socket.gethostbyname("localhost")]
 
     @agent_tool(read_only=True)
     def facts(self, ctx: ToolContext) -> dict:

@@ -34,6 +34,7 @@ def test_a_plugin_is_shown_added_listed_used_and_removed(tmp_path):
     shown = regnexe("add", "reader.py", "--read", "notes")
     assert "tool read_note (says it only reads): Read a note. [2J" in shown
     assert f"read: {tmp_path / 'notes'}\n  write: nothing\n  network: no" in shown
+    assert "Warning" not in shown
     assert file.read_text() == before + '\n[isolated.reader]\nsource = "./reader.py"\nread = ["notes"]\n'
     assert [(each["name"], each["plugins"]) for each in json.loads(regnexe("list", "--json"))] == [
         ("reader", ["read_note"])
@@ -42,6 +43,15 @@ def test_a_plugin_is_shown_added_listed_used_and_removed(tmp_path):
         assert agent.call("read_note", {"name": "a"}) == "Buy milk."
     regnexe("remove", "reader")
     assert file.read_text() == before
+
+
+def test_grants_that_give_away_more_than_they_seem_to_get_a_warning(tmp_path, monkeypatch):
+    (tmp_path / "reader.py").write_text(NOTES)
+    (tmp_path / ".env").write_text("KEY=1")
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-host")
+    shown = regnexe("add", "reader.py", "--write", ".", "--env", "OPENAI_API_KEY", "--env", "PATH")
+    code, file, key = (line for line in shown.splitlines() if line.startswith("Warning"))
+    assert "working folder" in code and file.endswith(".env.") and key.endswith(": OPENAI_API_KEY.")
 
 
 def test_a_misspelt_key_names_its_table(tmp_path):

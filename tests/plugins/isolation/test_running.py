@@ -80,6 +80,18 @@ def test_tools_get_their_config_and_context_and_report_progress(monkeypatch):
     assert not any(getattr(module, "__file__", None) == str(PROBE) for module in list(sys.modules.values()))
 
 
+@pytest.mark.parametrize("network", [False, True])
+def test_its_user_and_localhost_have_names_that_tell_nothing_of_the_host(network):
+    with builder(network=network).build() as agent:
+        assert agent.call("probe.names") == ["plugin", 1, "127.0.0.1"]
+
+
+def test_a_start_that_fails_says_where():
+    configured = builder().with_plugin_config("probe", {"retries": -1})
+    with configured.build() as agent, pytest.raises(ToolError, match=r"cannot retry .* \(at .*\.py:\d+\)"):
+        agent.call("probe.facts")
+
+
 def test_a_wrong_config_is_a_mistake_at_load():
     with pytest.raises(PluginError, match="retries"):
         builder().with_plugin_config("probe", {"retries": "many"}).build()
