@@ -65,8 +65,8 @@ class ToolSources:
 
     def view_of(self, app_id: str, user_id: str) -> PersonalView | None:
         """Return a user's part of the plugins that have a list for each user, or None if there is no such plugin."""
-        ids = [each.plugin_id for each in self._plugins() if is_personal(each)]
-        return PersonalView(self._personal, ids, (app_id, user_id)) if ids else None
+        plugins = {each.plugin_id: each for each in self._plugins() if is_personal(each)}
+        return PersonalView(self._personal, plugins, (app_id, user_id)) if plugins else None
 
     def has(self, plugin_id: str) -> bool:
         """Return whether an enabled plugin with this id connects, whatever it has listed so far."""
@@ -90,7 +90,7 @@ class ToolSources:
 
     def _problem(self, plugin: PluginDescriptor, session: SessionKey) -> Problem | None:
         if is_personal(plugin):
-            return self._personal.problem(plugin.plugin_id, _user_of(session))
+            return self._personal.problem(plugin, _user_of(session))
         return self._down.get(plugin)
 
     async def _list(self, plugin: PluginDescriptor, session: SessionKey) -> None:
@@ -99,7 +99,7 @@ class ToolSources:
                 source = await self._activation.instance(plugin)
                 if is_personal(plugin):
                     own = await source.list_tools_for(session)
-                    self._personal.take(plugin.plugin_id, _user_of(session), own, lambda: self._with_tools(plugin, own))
+                    self._personal.take(plugin, _user_of(session), own, lambda: self._with_tools(plugin, own))
                 tools = await source.list_tools()
             if tools is not self._listed.get(plugin):
                 self._take(plugin, tools)
@@ -113,7 +113,7 @@ class ToolSources:
     def _failed(self, plugin: PluginDescriptor, session: SessionKey, reason: str) -> None:
         if is_personal(plugin):
             problem, is_known = _problem_of(plugin, reason), self._problem(plugin, session) is not None
-            self._personal.fail(plugin.plugin_id, _user_of(session), problem)
+            self._personal.fail(plugin, _user_of(session), problem)
             if plugin in self._listed or plugin in self._down:  # One user's missing sign-in is not everyone's problem.
                 if not is_known:
                     logger.warning("Not loaded for the user %r: %s", session.user_id, problem)

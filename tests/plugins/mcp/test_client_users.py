@@ -1,5 +1,6 @@
 """A server that takes each user's own credentials, and lists different tools to each."""
 
+import httpx
 import pytest
 from mcp import types
 from mcp.server.lowlevel import Server
@@ -7,6 +8,7 @@ from mcp.server.lowlevel import Server
 from regnexe_core import DirectCall, PluginError, ToolError
 from regnexe_core.testing import ScriptedModel, call
 from regnexe_plugins.mcp import mcp_server
+from regnexe_plugins.server import create_app
 from tests.plugins.mcp.hosting import listening
 from tests.support.agents import with_plugins
 
@@ -96,3 +98,23 @@ def test_a_rule_that_matches_no_tool_so_far_is_a_warning(builder, caplog):
     with builder.with_interrupt_on({"s.opne": True}).build() as agent:
         agent.connect(user_id="bob")
     assert "'s.opne' matches no capability. Did you mean 's.open'?" in caplog.text
+
+
+def test_a_user_whom_the_replacement_refuses_does_not_keep_the_old_plugins_tools(builder, url):
+    with builder.build() as agent:
+        agent.connect(user_id="bob")
+        agent.marketplace.replace(mcp_server("s", url=url, headers=lambda key: {"x-user": {"ann": "ann"}[key.user_id]}))
+        agent.connect(user_id="ann")
+        with pytest.raises(ToolError, match="`headers` function"):
+            agent.call("s.open", user_id="bob")
+
+
+def test_the_server_lists_to_each_token_what_its_user_was_listed(builder):
+    tokens = {each: f"token-of-{each}" for each in PROJECTS}
+    with builder.build() as agent, listening(create_app(agent, tokens=tokens)) as address:
+        seen = {
+            user: httpx.get(f"{address}/api/capabilities", headers={"Authorization": f"Bearer {token}"}).text
+            for user, token in tokens.items()
+        }
+    assert "falcon" in seen["ann"] and "s.dismiss" in seen["ann"]
+    assert "garden" in seen["bob"] and "falcon" not in seen["bob"] and "s.dismiss" not in seen["bob"]
