@@ -21,6 +21,8 @@ MAX_VALUES = 2_000_000
 STATUSES = ("completed", "interrupted", "limit", "error", "cancelled")
 NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?$", re.ASCII)
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_CUT_OFF = re.compile(r"[ \t]+#\d+")
+"""What follows a text such as `Refund order #7`, of which YAML keeps only the start."""
 _MERGE = "tag:yaml.org,2002:merge"
 _ADVICE = {
     "alias|mapping values": " Put a text in quotes if it starts with * or holds a colon and a space.",
@@ -127,6 +129,9 @@ class _Reader:
             raise self._mistake(node, "a text is needed here. Put it in quotes if it holds brackets or a colon.")
         if not node.value.strip():
             raise self._mistake(node, "this value is empty.")
+        if cut := node.style is None and _CUT_OFF.match(node.end_mark.buffer or "", node.end_mark.pointer):
+            lost = cut[0].strip()
+            raise self._mistake(node, f"YAML reads {lost!r} as a comment. Put the text in quotes, or a space after #.")
         # JSON writes a character beyond U+FFFF as two escapes, which YAML leaves apart.
         return str(node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
 

@@ -35,7 +35,8 @@ def cases_of(session: Session) -> str:
     """Return YAML with a case for each goal. Every tool is stubbed with what it gave, so no effect is repeated."""
     cases: list[dict[str, Any]] = []
     history: list[dict[str, str]] = []
-    for events in _goals(session.events()):
+    goals = _goals(session.events())
+    for events in goals:
         goal = events[0].data["task"]
         results = [event.data["result"] for event in events if event.type == "run_finished" and _is_own(event, events)]
         calls = [call for call in calls_in(events) if not call.was_refused and not call.id.startswith("regnexe.")]
@@ -44,7 +45,7 @@ def cases_of(session: Session) -> str:
             "user": session.user_id if session.user_id != "default" else None,
             "history": [dict(exchange) for exchange in history],
             "calls": [_expected(call) for call in calls],
-            "status": "interrupted" if not results and session.pending() else None,
+            "status": "interrupted" if events is goals[-1] and session.pending() else None,
             "stubs": list(_stubs([call for call in calls if not call.has_children and call.result is not None])),
         }
         cases.append({key: value for key, value in case.items() if value})

@@ -3,15 +3,17 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 from regnexe_core import (
     AccessError,
     AgentResult,
     Approval,
+    CapabilityDescriptor,
     Decision,
     Event,
     ModelSetupError,
@@ -29,6 +31,8 @@ from regnexe_plugins.evaluation.judging import Trial
 from regnexe_plugins.evaluation.reports import explanation
 
 logger = logging.getLogger("regnexe")
+_FURTHER_NAMES = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref")
+"""The keywords with which a schema takes arguments that its `properties` do not list."""
 
 
 def assert_case(case: Case, builder: RegnexeAgentBuilder) -> AgentResult:
@@ -37,13 +41,24 @@ def assert_case(case: Case, builder: RegnexeAgentBuilder) -> AgentResult:
     Raises `AssertionError`, with what was expected and what happened, if the case fails.
     """
     __tracebackhide__ = True
-    return asyncio.run(aassert_case(case, builder))
+    return _passed(asyncio.run(_run_alone(case, builder)))  # Raised here, a failure shows no frames of asyncio.
 
 
 async def aassert_case(case: Case, builder: RegnexeAgentBuilder) -> AgentResult:
     """Do what `assert_case` does, on the caller's event loop."""
     __tracebackhide__ = True
+    return _passed(await _run_alone(case, builder))
+
+
+async def _run_alone(case: Case, builder: RegnexeAgentBuilder) -> Trial:
+    if isinstance(builder, RegnexeAgent):
+        raise RegnexeError("A case builds its own agent, to put its stubs in. Pass the builder, without build().")
     [trial] = await run_cases([case], copy(builder).with_store("memory"))
+    return trial
+
+
+def _passed(trial: Trial) -> AgentResult:
+    __tracebackhide__ = True
     if trial.failures:
         raise AssertionError(explanation(trial))
     return trial.result
@@ -69,7 +84,9 @@ async def run_cases(
     # An engine's workers would know nothing of the stubs, and would run the real tools.
     async with builder.with_engine("local").with_middleware(observer).build() as agent:
         await agent.aconnect()
-        _check_ids(cases, agent)
+        known = _capabilities_of(agent)
+        _check_ids(cases, known)
+        _check_arguments(cases, known)
         tasks = [asyncio.create_task(run(case, number)) for case in cases for number in range(1, repeat + 1)]
         try:
             return await asyncio.gather(*tasks)
@@ -148,15 +165,19 @@ async def _decided(case: Case, session: Session, result: AgentResult) -> AgentRe
     return result
 
 
-def _check_ids(cases: Sequence[Case], agent: RegnexeAgent) -> None:
-    """A misspelt stub would let the real tool run, and a misspelt `never` could not fail, so both are refused."""
+def _capabilities_of(agent: RegnexeAgent) -> dict[str, CapabilityDescriptor]:
+    """Return the agent's capabilities by id, with the private ones."""
     plugins = {each.plugin_id: plugin_of(each) for each in agent.marketplace.capabilities()}
-    known = [
-        capability.capability_id
+    return {
+        capability.capability_id: capability
         for plugin in plugins.values()
         for capabilities in (plugin.capabilities, *plugin.private_tools.values())
         for capability in capabilities
-    ]
+    }
+
+
+def _check_ids(cases: Sequence[Case], known: Collection[str]) -> None:
+    """A misspelt stub would let the real tool run, and a misspelt `never` could not fail, so both are refused."""
     matching: dict[str, bool] = {"*": True}
 
     def is_unknown(pattern: CallPattern) -> bool:
@@ -179,3 +200,27 @@ def _check_ids(cases: Sequence[Case], agent: RegnexeAgent) -> None:
             if pattern in stubs or (near and pattern in case.never):
                 raise RegnexeError(message)
             logger.warning("%s", message)
+
+
+def _check_arguments(cases: Sequence[Case], known: dict[str, CapabilityDescriptor]) -> None:
+    """A misspelt argument matches no call, so it does the same harm as a misspelt id."""
+
+    @cache
+    def parameters_of(id: str) -> list[str] | None:
+        """Return the names that the capabilities matching `id` take, or None if that cannot be told."""
+        schemas = [known[each].parameters for each in filter(CallPattern(id, {}, "").matches_id, known)]
+        if not schemas or any("properties" not in each or any(map(each.get, _FURTHER_NAMES)) for each in schemas):
+            return None
+        return list(dict.fromkeys(name for each in schemas for name in each["properties"]))
+
+    for case in cases:
+        guards = [*(stub.pattern for stub in case.stubs), *case.never]
+        for pattern in [*guards, *case.calls, *case.approve]:
+            if not pattern.arguments or (names := parameters_of(pattern.id)) is None:
+                continue
+            for name in sorted(pattern.arguments.keys() - names):
+                advice = did_you_mean(name, names) or f" Its parameters are: {', '.join(names) or 'none'}."
+                message = f"{pattern.place}: {pattern.id!r} has no parameter {name!r}.{advice}"
+                if pattern in guards:
+                    raise RegnexeError(message)
+                logger.warning("%s", message)

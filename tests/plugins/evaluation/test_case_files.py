@@ -50,6 +50,7 @@ def test_cases_can_share_keys_through_an_anchor(written):
         ("goal: A", ":1: this file must be a list of cases."),
         ("- goal: A\n  never: [*]", "Put a text in quotes"),
         ("- goal: Note: this", "Put a text in quotes"),
+        ("- goal: A # Fine.\n- goal: Grüße for order #71 now", ":2: YAML reads '#71' as a comment."),
         ("- goal: A\n\n  status: done", ":3: 'done' is no status."),
         ("- goal: A\n  answer_matches: ['(']", ":2: this is no regular expression"),
         ("- goal: A\n  answer_contains:", ":2: this value is empty."),

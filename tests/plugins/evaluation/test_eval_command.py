@@ -77,3 +77,14 @@ def test_a_recorded_session_becomes_cases_that_pass_without_repeating_an_effect(
     for case, script in zip(cases, scripts, strict=True):
         assert_case(case, RegnexeAgentBuilder().with_model(ScriptedModel(script)).with_plugin(plugin))
     assert (plugin.estimates, plugin.bookings) == ([], [])
+
+
+def test_a_session_that_waits_becomes_a_case_that_expects_it(written, tmp_path):
+    store, book = f"sqlite:///{tmp_path}/sessions.db", scripted_call("weather.book", city="Oslo")
+    builder = RegnexeAgentBuilder().with_model(ScriptedModel(["Hello.", book, book])).with_plugin(WeatherPlugin())
+    with builder.with_store(store).build() as agent:
+        agent.invoke("Hi", session_id="s1")
+        agent.invoke("Book it", session_id="s1")
+    cases = load_cases(written(succeeded(regnexe("eval", "--from-session", "s1", "--store", store))))
+    assert [case.status for case in cases] == ["completed", "interrupted"]
+    assert assert_case(cases[1], builder).pending

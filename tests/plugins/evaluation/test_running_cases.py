@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from regnexe_core import Question, RegnexeAgentBuilder, RegnexeError
+from regnexe_core import Question, RegnexeAgentBuilder, RegnexeError, Tool
 from regnexe_core.testing import ScriptedModel, call
 from regnexe_plugins.evaluation import aassert_case, assert_case, load_cases
 from tests.support.weather import WeatherPlugin
@@ -120,6 +120,34 @@ def test_a_misspelt_stub_or_prohibition_is_refused_before_anything_runs(check, p
     with pytest.raises(RegnexeError, match=r"cases.yaml:1: 'weather.bok' matches no capability.*'weather.book'"):
         check(keys, BOOK, "Booked")
     assert plugin.bookings == []
+
+
+@pytest.mark.parametrize(
+    "keys",
+    ["stubs: [{id: weather.book, arguments: {cty: Oslo}, result: x}]", "never: [{id: '*', arguments: {cty: Oslo}}]"],
+)
+def test_a_misspelt_argument_of_a_stub_or_prohibition_is_refused_too(check, plugin, keys):
+    with pytest.raises(RegnexeError, match=r"cases.yaml:1: .* has no parameter 'cty'. Did you mean 'city'"):
+        check(f"{keys}, approve: true", BOOK, "Booked")
+    assert plugin.bookings == []
+
+
+def test_a_tool_that_takes_any_name_can_be_stubbed_by_any(check):
+    schema = {"type": "object", "properties": {}, "additionalProperties": True}
+    anything = Tool(name="tag", description="Tag.", parameters=schema, handler=lambda **tags: "real")
+    keys = "stubs: [{id: tag, arguments: {colour: red}, result: stubbed}]"
+    assert check(keys, call("tag", colour="red"), "Done", tools=[anything]).final_text == "Done"
+
+
+def test_a_stubbed_call_needs_no_approval_because_nothing_runs(check, plugin):
+    assert check("stubs: {weather.book: Booked}", BOOK, "Done").status == "completed"
+    assert plugin.bookings == []
+
+
+def test_an_agent_in_place_of_its_builder_is_explained(written):
+    [case] = load_cases(written("- goal: Hi"))
+    with RegnexeAgentBuilder().build() as agent, pytest.raises(RegnexeError, match="Pass the builder"):
+        assert_case(case, agent)
 
 
 def test_questions_get_the_answers_of_the_case(check):
