@@ -95,4 +95,9 @@ def _start(file: Path, key: str, context_window: int, threads: int) -> Any:
     params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
     params.ui, params.endpoint_slots, params.cors_origins, params.offline = False, False, "localhost", True
     params.verbosity = 0
-    return xllamacpp.Server(params)
+    try:
+        return xllamacpp.Server(params)
+    except RuntimeError as error:  # Its own message is the same for every cause.
+        raise RuntimeError(
+            "llama.cpp refused it. The file may be cut off, or of too new a kind, or memory may be short."
+        ) from error

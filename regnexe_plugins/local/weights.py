@@ -25,10 +25,18 @@ def locate(source: str) -> Path:
     """Return a GGUF file, or else a folder of safetensors that we cannot convert. Raises `ModelSetupError`."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The hub's client reads this when it is imported.
     path = Path(os.path.expanduser(source))
+    folder, _, variant = str(path).rpartition(":")
     if path.is_file():
+        if path.suffix == ".safetensors":
+            raise ModelSetupError(f"local:{source} is only a part of a model. Name its folder.")
         return path.absolute()
     if path.is_dir():
         found = _weights_in(path.absolute(), source, variant=None)
+    elif folder and Path(folder).is_dir():
+        if (found := _weights_in(Path(folder).absolute(), source, variant)) is None:
+            raise ModelSetupError(f"local:{source} names no weights. That folder has no whole {variant} GGUF file.")
+    elif path.suffix.lower() == ".gguf" and ":" not in path.name:  # The hub would take it for 'owner/name'.
+        raise ModelSetupError(f"local:{source} names no weights. There is no file {path.absolute()}.")
     elif named := _HUB_SOURCE.fullmatch(source):
         found = _from_hub(source, named["repository"], named["variant"])
     else:

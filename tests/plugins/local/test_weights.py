@@ -89,6 +89,24 @@ async def test_a_file_that_is_no_model_is_named(local, tmp_path):
             await local(str(tmp_path / "model.gguf")).complete(HELLO)
 
 
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("models/absent.gguf", r"There is no file .*absent\.gguf"),
+        ("models:Q8_0", r"m-Q8_0\.gguf: it is not a GGUF file"),
+        ("models:Q2_K", "no whole Q2_K GGUF file"),
+        ("models/model.safetensors", "Name its folder"),
+    ],
+)
+async def test_a_path_is_not_taken_for_a_repository(local, tmp_path, monkeypatch, name, reason):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "models").mkdir()
+    for file in ("m-Q8_0.gguf", "m-F16.gguf", "model.safetensors"):
+        (tmp_path / "models" / file).write_text("No weights.")
+    with pytest.raises(ModelSetupError, match=reason):
+        await local(name).complete(HELLO)
+
+
 class Hub(BaseHTTPRequestHandler):
     """Has the repository acme/gguf, and refuses every other."""
 
