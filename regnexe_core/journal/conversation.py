@@ -9,7 +9,7 @@ from typing import Literal
 
 from regnexe_core.journal.records import Cut, FileRef, Turn
 from regnexe_core.models.file_parts import describe_file
-from regnexe_core.models.messages import Json, Message, Text, ToolCall, ToolResult
+from regnexe_core.models.messages import CORRECTION, Json, Message, Text, ToolCall, ToolResult
 from regnexe_core.models.tool_names import wire_name
 
 MAX_OFFERED_IDS = 48
@@ -35,6 +35,11 @@ def plan_note(plan: str, still_missing: str) -> str:
     """Return the message that starts a round of the plan strategy."""
     review = f"The goal is not met yet: {still_missing}\n\n" if still_missing else ""
     return review + (f"Follow this plan, then give your whole answer:\n{plan}" if plan else "Carry on with the goal.")
+
+
+def escalation_note(question: str, answer: str) -> str:
+    """Return the user's answer to a judge's question. It quotes the question, which no other model has seen."""
+    return f"I was asked: {question}\nMy answer: {answer}"
 
 
 def page(text: str, offset: int, size: int | None, call_id: str) -> str:
@@ -115,6 +120,10 @@ class Conversation:
         text, named = self._describe(text, files)
         # No vendor takes a file in the model's own turn.
         return self.add(MessageWithFiles(role, (Text(text),), "", (named if role == "user" else (),)), position)
+
+    def add_correction(self, text: str, position: int) -> None:
+        """Add the message that tells the model why it must answer again."""
+        self.add(Message("user", (Text(text),), CORRECTION), position)
 
     def add_results(self, results: Sequence[ToolResult], files: Sequence[Sequence[FileRef]], position: int) -> None:
         """Add one message with the results of a reply's calls. `files` has an entry for each result."""

@@ -53,7 +53,7 @@ def fold(state: SessionState, record: Record) -> None:
             run = state.runs[record.run]
             run.answer, run.paused_text = None, ""
             run.refusals += not run.unusable_replies
-            run.conversation.add_text("user", record.text, state.length)
+            run.conversation.add_correction(record.text, state.length)
         case records.ReplyDiscarded():
             _request_ended(state.runs[record.run], record.usage, usable=False).discarded_because = record.reason
         case records.Overflowed():
@@ -175,7 +175,7 @@ def _run_resumed(state: SessionState, record: records.RunResumed) -> None:
     goes_on = run.calls or run.answer or run.paused_text or is_between_rounds
     if not goes_on and run.replies and run.conversation.messages[-1].role == "assistant":
         # The last answer was cut off or refused. Some vendors refuse a history that ends with the model's turn.
-        run.conversation.add_text("user", wording.ANSWER_AGAIN, state.length)
+        run.conversation.add_correction(wording.ANSWER_AGAIN, state.length)
 
 
 # Model requests
@@ -313,8 +313,8 @@ def _close_calls(run: Run, position: int) -> None:
     if direct and first is run.direct:
         conversation.add_text("user" if direct.inline else "assistant", results[0].text, position, files[0])
     elif first is run.escalation:
-        if first.result:
-            conversation.add_text("user", first.result.text, position)
+        if first.result and (verdict := run.rounds[-1].reflected):
+            conversation.add_text("user", wording.escalation_note(verdict.reason, first.result.text), position)
             run.said_by_user.append(first.result.text)
     else:
         conversation.add_results(results, files, position)

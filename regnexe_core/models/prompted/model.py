@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from regnexe_core.models.inline_reasoning import split_reasoning
-from regnexe_core.models.messages import Message, Reasoning, Reply, Text, ToolCall, ToolSpec
+from regnexe_core.models.messages import CORRECTION, Message, Reasoning, Reply, Text, ToolCall, ToolSpec
 from regnexe_core.models.model import DeltaType, Model, ModelRequest
 from regnexe_core.models.prompted.prompt import for_an_answer, with_tools
 from regnexe_core.models.prompted.reading import VisibleText, read_reply
@@ -46,7 +46,9 @@ class PromptedModel(Model):
         if reply.text:
             request.on_delta("model_retried", "The model made no new call, so it is asked for its answer.")
         answer = await self._model.complete(replace(request, messages=for_an_answer(request.messages), tools=()))
-        return replace(answer, usage=reply.usage + answer.usage)
+        calls_again = read_reply(split_reasoning(answer.text)[1], request.tools)[1] is not None
+        # The text of a call is no answer. The loop sends a malformed reply back, and gives up after a few.
+        return replace(answer, usage=reply.usage + answer.usage, stop="malformed" if calls_again else answer.stop)
 
     async def aclose(self) -> None:
         """Close the wrapped model."""
@@ -85,8 +87,8 @@ def calls_not_yet_made(calls: list[ToolCall], messages: Sequence[Message], tools
     read_only = {tool.name for tool in tools if tool.read_only}
     made: list[ToolCall] = []
     for before, message in zip([None, *messages], messages, strict=False):
-        # A user message straight after results steers the same goal. Any other starts a new one.
-        if message.role == "user" and not (before and before.role == "tool"):
+        # A user message straight after results steers the same goal. Any other, unless the loop wrote it, is new.
+        if message.role == "user" and message.origin != CORRECTION and not (before and before.role == "tool"):
             made = []
         if round_of_calls := [part for part in message.parts if isinstance(part, ToolCall)]:
             if any(call.name not in read_only for call in round_of_calls):

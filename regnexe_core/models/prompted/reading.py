@@ -9,7 +9,7 @@ from regnexe_core.models.messages import ToolCall, ToolSpec
 from regnexe_core.models.protocols.tool_calls import read_call, with_distinct_ids
 
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
-_FILLER = re.compile(r"(?:\s|,|```(?:json)?)*")
+_FILLER = re.compile(r"(?:\s|,|```(?:json|tool_call|tool_code)?|\[TOOL_CALLS\])*")
 _NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
 _DECODER = json.JSONDecoder(strict=False)  # Models write line breaks into strings without escaping them.
 

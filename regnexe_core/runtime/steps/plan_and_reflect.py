@@ -43,6 +43,7 @@ PLAN_SCHEMA: Json = {
     "properties": {"plan": {"type": "string"}, "capabilities": {"type": "array", "items": {"type": "string"}}},
     "required": ["plan", "capabilities"],
 }
+_USABLE_PLAN: Json = {**PLAN_SCHEMA, "properties": {**PLAN_SCHEMA["properties"], "plan": {}}}
 VERDICT_SCHEMA: Json = {
     "type": "object",
     "properties": {"verdict": {"type": "string", "enum": list(get_args(RoundVerdict))}, "reason": {"type": "string"}},
@@ -89,11 +90,11 @@ async def _plan(requester: ModelRequester) -> Record | None:
     )
     reply = await _ask(requester, model, prompt, message, _plan_schema(candidates))
     try:
-        answer = _read(reply, PLAN_SCHEMA)
+        answer = _read(reply, _USABLE_PLAN)
         ids = _picked(context, run, answer["capabilities"], candidates)
     except BadOutput as error:
         return ReplyDiscarded(run.id, str(error), reply.usage)
-    return Planned(run.id, answer["plan"], ids, reply.usage)
+    return Planned(run.id, _plan_text(answer["plan"]), ids, reply.usage)
 
 
 async def _reflect(requester: ModelRequester) -> Record | None:
@@ -163,16 +164,28 @@ def _listed(capability: CapabilityDescriptor) -> str:
     return f"- {capability.capability_id} ({parameters}): {' '.join(capability.description[:300].split())}"
 
 
+def _plan_text(plan: Any) -> str:
+    """Models often write a plan as a list of steps, though they were asked for a text."""
+    steps = filter(None, plan if isinstance(plan, list) else [plan])
+    return "\n".join(step if isinstance(step, str) else json.dumps(step, ensure_ascii=False) for step in steps)
+
+
 def _picked(
     context: RunContext, run: Run, names: Sequence[str], candidates: Sequence[CapabilityDescriptor]
 ) -> tuple[str, ...]:
     in_scope, by_name, ids = lookup_for(context, run), by_wire_name(candidates), []
     for name in names:
-        if (capability := in_scope(name) or by_name.get(name)) is None:
+        if (capability := in_scope(name) or by_name.get(name) or _without_prefix(name, candidates)) is None:
             near = did_you_mean(name, (each.capability_id for each in candidates))
             raise BadOutput(f"There is no capability {name[:200]!r}.{near}")
         ids.append(capability.capability_id)
     return tuple(dict.fromkeys(ids))
+
+
+def _without_prefix(name: str, candidates: Sequence[CapabilityDescriptor]) -> CapabilityDescriptor | None:
+    """Models drop the plugin's prefix from an id. That is accepted where only one candidate can be meant."""
+    meant = [each for each in candidates if each.capability_id.endswith(f".{name}")]
+    return meant[0] if len(meant) == 1 else None
 
 
 def _conversation(run: Run) -> str:

@@ -21,6 +21,7 @@ from regnexe_core.runtime.steps.replies import MAX_RETRIES, flaw_of
 from regnexe_core.runtime.structured_output import BadOutput
 
 LIMIT_ADVICE = "Raise it with with_limits() and resume, or give a new goal."
+ROUNDS_ADVICE = "Raise it in the strategy and resume, or give a new goal."
 NOTHING_RAN = "The plan picked capabilities, but none of them was called. Call them, and do not only describe the work."
 Move = Record | str
 """A record that follows from the journal alone, or the id of a step that needs a model or a tool."""
@@ -114,9 +115,10 @@ class _Planner:
             last = run.rounds[-1]
             if last.reflected and last.reflected.verdict == "finish" and not last.is_steered:
                 return self._completion(run, last.answer)
-            if len(run.rounds) >= run.strategy.max_rounds and not last.is_steered:
-                reason = last.reflected.reason if last.reflected else ""
-                return RunFinished(run.id, "limit", f"The run reached max_rounds={run.strategy.max_rounds}. {reason}")
+            if len(run.rounds) >= run.strategy.max_rounds and not (last.is_steered or _was_answered(run)):
+                reached = f"The run reached max_rounds={run.strategy.max_rounds}. {ROUNDS_ADVICE}"
+                reason = last.reflected and last.reflected.reason
+                return RunFinished(run.id, "limit", f"{reached} The last verdict was: {reason}" if reason else reached)
         return None
 
     def _objection(self, run: Run, answer: Reply) -> Record | None:
@@ -188,6 +190,12 @@ class _Planner:
 def _did_something(round: Round) -> bool:
     """A call that a person turned down counts too: the judge must hear of it, or the run would ask for it again."""
     return round.planned.fallback or any(call.attempts or call.decision or _succeeded(call) for call in round.calls)
+
+
+def _was_answered(run: Run) -> bool:
+    """Return whether the last verdict asked the user, who has answered. Like steering, that earns a further round."""
+    verdict = run.rounds[-1].reflected
+    return bool(verdict and verdict.verdict == "escalate" and run.escalation and _succeeded(run.escalation))
 
 
 def _succeeded(call: Call) -> bool:

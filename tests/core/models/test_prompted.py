@@ -55,6 +55,8 @@ def test_parallel_and_chained_calls_travel_as_text():
         f"Let me look. <tool_call>[{OSLO}]",
         f"<tool_call>```json\n{OSLO}\n```</tool_call>",
         f"```json\n[{OSLO}]\n```",
+        f"```tool_call\n{OSLO}\n```",
+        f"[TOOL_CALLS][{OSLO}]",
         OSLO.replace("arguments", "parameters").replace("__", "."),
         f"<think>Or {calls(ROME)}?</think>{calls(OSLO)}",
         f"{calls(OSLO)}<tool_response>Snow</tool_response>{calls(ROME)}",
@@ -89,6 +91,20 @@ def test_a_call_is_not_repeated_for_one_goal_but_is_for_the_next():
     assert (first.final_text, first.usage.total_tokens) == ("Sunny.", 45)
     assert "<tool_call>" not in json.dumps(requests[2])
     assert [event.type for event in session.events()].count("tool_result") == 2
+
+
+def test_a_model_that_only_ever_repeats_its_call_gives_an_error_and_not_the_call_as_its_answer():
+    with prompted(*[calls(OSLO)] * 7) as (agent, _):
+        session = agent.create_session()
+        assert session.invoke("Weather?").status == "error"
+    assert [event.type for event in session.events()].count("tool_result") == 1
+
+
+def test_a_call_is_not_repeated_after_an_answer_was_sent_back():
+    with prompted(calls(OSLO), "Twelve.", calls(OSLO), "12") as (agent, _):
+        session = agent.create_session()
+        assert session.invoke("Degrees?", output_type=int).output == 12
+    assert [event.type for event in session.events()].count("tool_result") == 1
 
 
 def test_a_gate_holds():

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from regnexe_core import File, ModelError, PlanAndReflect, RegnexeError, Tool, tool
+from regnexe_core import File, ModelError, PlanAndReflect, PluginDescriptor, RegnexeError, Tool, tool
 from regnexe_core.extend import Reply, Text, Usage
 from regnexe_core.testing import ScriptedModel, call
 from tests.support.agents import everything_in, playing, with_tools
+from tests.support.weather import WeatherPlugin
 
 
 def weather(city: str) -> str:
@@ -106,6 +107,41 @@ def test_an_escalation_or_an_unusable_verdict_becomes_a_question(said):
     assert question.question == "Which Rome?" or "It rains." in question.question
     assert rounds.session.invoke("The one in Italy.").final_text == "In Italy it rains."
     assert "The one in Italy." in everything_in(rounds.planner.requests[1])
+
+
+def test_the_model_that_works_is_told_which_question_the_user_answered():
+    rounds = Rounds([plan("weather"), plan()], [*LOOK, "It rains there."], [verdict("escalate", "Rome in Italy?")])
+    rounds.session.invoke("Weather?")
+    rounds.session.invoke("Yes.")
+    assert rounds.worker.requests[-1].messages[-1].text == "I was asked: Rome in Italy?\nMy answer: Yes."
+
+
+@pytest.mark.parametrize(
+    ("answers", "last", "status"), [(1, "finish", "completed"), (1, "continue", "limit"), (0, "finish", "limit")]
+)
+def test_an_answer_to_a_question_in_the_last_round_earns_one_more(answers, last, status):
+    rounds = Rounds([plan("weather")] * 2, LOOK * 2, [verdict("escalate"), verdict(last)], max_rounds=1)
+    [question] = rounds.session.invoke("Weather?").pending
+    result = rounds.session.resume(question.respond("In Italy.") if answers else question.reject())
+    assert (result.status, len(rounds.planner.requests)) == (status, 1 + answers)
+
+
+@pytest.mark.parametrize(
+    ("steps", "text"), [(["Look.", "Tell."], "Look.\nTell."), ([{"step": "Look."}], '{"step": "Look."}'), (None, "")]
+)
+def test_a_plan_may_be_a_list_of_steps(steps, text):
+    rounds = Rounds([plan("weather", text=steps)], LOOK, [verdict("finish")])
+    assert rounds.session.invoke("Weather?").status == "completed"
+    assert rounds.events("plan_made")[0]["plan"] == text
+
+
+def test_a_plan_may_leave_out_a_prefix_where_only_one_capability_can_be_meant():
+    builder = with_tools().with_plugin(WeatherPlugin())
+    builder.with_plugin(PluginDescriptor.builder().plugin_id("hotels").tool(book).build())
+    work = [call("weather.get_weather", city="Rome"), "Sunny."]
+    rounds = Rounds([plan("book"), plan("get_weather")], work, [verdict("finish")], builder)
+    assert rounds.session.invoke("Weather?").status == "completed"
+    assert [each["capabilities"] for each in rounds.events("plan_made")] == [["weather.get_weather"]]
 
 
 def test_running_out_of_rounds_is_a_limit_and_can_be_raised():
