@@ -39,7 +39,7 @@ from regnexe_core.runtime.engine import Engine
 from regnexe_core.runtime.middleware import Middleware, MiddlewareLayers, checked
 from regnexe_core.runtime.rules import Rules
 from regnexe_core.runtime.search_learning import SearchLearning
-from regnexe_core.search.bm25 import WordRanker
+from regnexe_core.search import word_ranker
 from regnexe_core.search.index import Ranker
 from regnexe_core.search.learning import LearnedExamples
 from regnexe_core.search.semantic import semantic_ranker
@@ -55,7 +55,7 @@ def _sqlite(url: str) -> Store:
 
 
 STORES: dict[str, Callable[[str], Store]] = {"memory": MemoryStore.from_url, "sqlite": _sqlite}
-RANKERS = {"words": WordRanker, "semantic": semantic_ranker}
+RANKERS = {"words": word_ranker, "semantic": semantic_ranker}
 
 
 def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:

@@ -1,9 +1,11 @@
 """The threads in which blocking tools run."""
 
+import asyncio
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -76,3 +78,21 @@ class ToolThreads(Executor):
         """End the idle threads now. The next job starts a new one."""
         for _ in range(self._spare):
             self._jobs.put(None)
+
+
+async def outcome_of(job: Future[Any]) -> Any:
+    """Wait for a job's result. Unlike `asyncio.wrap_future`, this leaves nothing for the garbage collector."""
+    loop = asyncio.get_running_loop()
+    done = asyncio.Event()
+
+    def report(_: Future[Any]) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(done.set)
+
+    job.add_done_callback(report)
+    try:
+        await done.wait()
+    except asyncio.CancelledError:
+        job.cancel()
+        raise
+    return job.result()

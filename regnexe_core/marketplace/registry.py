@@ -21,7 +21,7 @@ from regnexe_core.marketplace.references import (
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor, required_plugin_ids
 from regnexe_core.plugins.scanner import describe, describe_agent
 from regnexe_core.plugins.source_locations import caller_place
-from regnexe_core.search.bm25 import WordRanker
+from regnexe_core.search import word_ranker
 from regnexe_core.search.index import Index, Ranker
 from regnexe_core.search.learning import LearnedExamples
 
@@ -33,7 +33,7 @@ class SimpleMarketplace:
     agent whose search learns.
     """
 
-    def __init__(self, ranker: Callable[[], Ranker] = WordRanker, learned: LearnedExamples | None = None) -> None:
+    def __init__(self, ranker: Callable[[], Ranker] = word_ranker, learned: LearnedExamples | None = None) -> None:
         self._problems: list[Problem] = []
         self._names = Names()
         self._catalogue: dict[str, CapabilityDescriptor] = {}

@@ -7,9 +7,9 @@ import threading
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
 from typing import Self
 
+from regnexe_core.concurrency.tasks import call_on_loop
 from regnexe_core.errors import RegnexeError, SessionError
 from regnexe_core.journal.index import Index, IndexUpdate
 from regnexe_core.journal.memory_index import MemoryIndex
@@ -31,7 +31,7 @@ class MemoryStore:
         self._snapshots: dict[SessionKey, tuple[int, str]] = {}
         self._expendable: OrderedDict[SessionKey, None] = OrderedDict()
         self._claims: dict[SessionKey, dict[str, Claim]] = {}
-        self._waiters: dict[SessionKey, set[Future[None]]] = {}
+        self._waiters: dict[SessionKey, set[asyncio.Future[None]]] = {}
         self._files: dict[str, bytes] = {}
         self._digests: dict[SessionKey, set[str]] = {}
         self._sessions_using: Counter[str] = Counter()
@@ -86,8 +86,7 @@ class MemoryStore:
                 self._snapshots[key] = position, index.snapshot
             self._expendable.pop(key, None)
             for waiter in self._waiters.pop(key, ()):
-                if waiter.set_running_or_notify_cancel():
-                    waiter.set_result(None)
+                call_on_loop(waiter.get_loop(), _wake, waiter)
             return True
 
     def _holds(self, claim: Claim) -> bool:
@@ -95,14 +94,14 @@ class MemoryStore:
 
     async def wait(self, key: SessionKey, length: int) -> None:
         """Return when the journal has more than `length` records."""
-        waiter: Future[None] = Future()
+        waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         with self._lock:
             if len(self._journals.get(key, ())) > length:
                 return
             waiters = self._waiters.setdefault(key, set())
             waiters.add(waiter)
         try:
-            await asyncio.wrap_future(waiter)
+            await waiter
         finally:
             with self._lock:
                 waiters.discard(waiter)
@@ -174,3 +173,8 @@ class MemoryStore:
 
     async def aclose(self) -> None:
         """Do nothing, since there is no connection. The sessions stay."""
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

@@ -4,6 +4,7 @@ Gateways pass the words of one vendor on through another's protocol, so all prot
 """
 
 import re
+from functools import lru_cache
 
 from regnexe_core.models.http.errors import Fault
 from regnexe_core.models.messages import Stop
@@ -19,11 +20,13 @@ _PAUSED = ("pause_turn", "compaction")
 _CALLED = ("tool_calls", "tool_use")
 
 
+@lru_cache(maxsize=64)
 def early_stop(reason: str) -> Stop | None:
     """Return why the reply ended before it was whole, or None if the reason does not say that it did."""
     return next((stop for stop, words in _EARLY_STOPS.items() if re.search(words, reason, re.IGNORECASE)), None)
 
 
+@lru_cache(maxsize=64)
 def stop_of(reason: str, *, has_calls: bool) -> Stop:
     """Return the `Stop` for a vendor's reason. Raises `Fault` if the reason says that the server itself failed.
 

@@ -187,6 +187,7 @@ class Driver:
                 await run_loop(plan, partial(runner.perform, claim=claim), self._wake)
             finally:
                 watcher.cancel()
+                self._journal.on_read = None
             self._failure = runner.failure
 
     @asynccontextmanager

@@ -13,6 +13,7 @@ from hashlib import sha256
 from typing import Any
 
 from regnexe_core.concurrency.tasks import running_loop_or_none
+from regnexe_core.concurrency.tool_threads import outcome_of
 from regnexe_core.errors import OutcomeUnknown, ToolError, did_you_mean
 from regnexe_core.models.messages import Json
 from regnexe_core.plugins.descriptors import (
@@ -148,6 +149,8 @@ class BoundTool:
             await self._stop(attempt)
             raise OutcomeUnknown(f"The tool timed out after {self._capability.timeout:g} seconds.")
         self._is_over = True
+        # The tool's own context refers back to this object, which would leave the call to the garbage collector.
+        self._context = self._site.context
         value, error = (None, asyncio.CancelledError()) if attempt.cancelled() else attempt.result()
         if error is None:
             return value
@@ -219,7 +222,7 @@ class BoundTool:
                 return None, error
 
         self._thread = self._site.services.threads.submit(copy_context().run, guarded)
-        value, error = await asyncio.wrap_future(self._thread)
+        value, error = await outcome_of(self._thread)
         if error:
             raise error
         return value
