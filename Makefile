@@ -32,7 +32,7 @@ serve: $(AGENT) .venv/has-server
 
 # The tests start hundreds of processes, and each would compile Regnexe anew if it could not keep its bytecode.
 test: .venv/has-test
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest $(PYTEST_ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .
