@@ -105,7 +105,8 @@ def _in_words(result: str) -> str:
     if value and isinstance(value, list) and all(isinstance(item, str) for item in value):
         return ", ".join(value)
     if value and isinstance(value, dict) and all(isinstance(item, str) for item in value.values()):
-        return ", ".join(f"{key.replace('_', ' ')} is {item}" for key, item in value.items())
+        # A key such as a file's path is data, and must keep its spelling.
+        return ", ".join(f"{key.replace('_', ' ') if key.isidentifier() else key} is {value[key]}" for key in value)
     return result
 
 

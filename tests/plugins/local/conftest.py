@@ -32,6 +32,5 @@ def snapshot(local, repository):
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     """An empty folder in place of the one where converted models are kept."""
-    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "assets"))
-    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(tmp_path / "assets"), raising=False)
+    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(tmp_path / "assets"))
     return tmp_path / "assets"

@@ -53,7 +53,7 @@ class Scripted(Model):
 
 @tool("Get an order's tracking code.", read_only=True)
 def get_order(number: int) -> dict:
-    return {"tracking_code": "ZX-481"}
+    return {"my_note.txt": 12, "tracking_code": "ZX-481"}
 
 
 @tool("Tell where a parcel is.", read_only=True)
@@ -87,7 +87,7 @@ def test_a_made_up_argument_is_looked_up_first():
     }
     calls, model, result = run("Where is order 7?", script)
     assert calls == [("get_order", 7), ("track", "ZX-481")]
-    assert "tracking code is ZX-481" in model.answer_prompts[0]
+    assert "my_note.txt is 12, tracking code is ZX-481" in model.answer_prompts[0]
     assert result.usage.output_tokens == len(model.grammars) + 1
 
 
