@@ -1,4 +1,4 @@
-"""Recall on public data, by the benchmark's method. Embedding all of BFCL takes too long, so only the benchmark does."""
+"""Recall on public data, by the benchmark's method. Only the benchmark embeds BFCL, which takes too long here."""
 
 import pytest
 
