@@ -36,6 +36,7 @@ def evaluate(cases, plugin, options):
 
 def show(trial):
     print(f"{'passed' if trial['passed'] else 'FAILED'} {trial['name']} ({trial['seconds']:.0f} s): {trial['goal']}")
+    print(f"    tokens: {trial['usage']['input_tokens']} in, {trial['usage']['output_tokens']} out")
     for call in trial["calls"]:
         print(f"    {'  ' * call['depth']}{call['id']} {json.dumps(call['arguments'])} -> {call['result']!r}")
     print(f"    {trial['status']}: {trial['answer']!r}", flush=True)
