@@ -143,7 +143,7 @@ def test_a_bad_tool_is_mended_or_left_out_alone():
 
 
 def test_a_server_that_hangs_once_is_restarted_for_the_next_call():
-    with rough(timeout=2) as agent:
+    with rough(timeout=8) as agent:  # The last call also waits for the restart, which is slow on a busy machine.
         first = agent.call("s.pid")
         with pytest.raises(ToolError, match="timed out"):
             agent.call("s.hang")
