@@ -174,15 +174,14 @@ class RunContext:
 
     def output_of(self, run: Run) -> Output | None:
         """Return what the answer of a run must fit. If the Python type is not known here, its schema is used."""
-        if (run.child or run.goal.record).output_schema is None:
+        if (schema := run.output_schema) is None:
             return None
         if run.child is None:
             return self.services.output_types.of(run.goal.record, self.output)
-        assert run.child.output_schema is not None
         agent = UserMarketplace(self.services.marketplace, (), frozenset()).find(run.child.capability_id or "")
-        if agent and agent.output_schema == run.child.output_schema:
-            return Output.of(code_of(plugin_of(agent)).output_types.get(agent.capability_id, agent.output_schema))
-        return Output(run.child.output_schema)
+        if agent and agent.output_schema == schema:
+            return Output.of(code_of(plugin_of(agent)).output_types.get(agent.capability_id, schema))
+        return Output(schema)
 
     async def write(self, record: Record, *, when: Callable[[], Any] | None = None) -> bool:
         """Append a record and return True, unless the run has ended meanwhile or `when` no longer holds."""
