@@ -185,6 +185,7 @@ class _Response:
                     if piece := self._decompressor.decompress(piece) if self._decompressor else piece:
                         return piece
                 except zlib.error as error:
+                    self._error = str(error)  # A socket that carried a broken body is not used again.
                     raise broken(error) from None
             if self._is_whole:
                 return b""
