@@ -16,7 +16,7 @@ from urllib.parse import quote, urlsplit
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from regnexe_core.errors import ModelSetupError
-from regnexe_core.models.http.errors import broken, timed_out, unreachable
+from regnexe_core.models.http.errors import BrokenConnection, broken, timed_out, unreachable
 
 CONNECT_SECONDS = 15.0
 KEEP_ALIVE_SECONDS = 30
@@ -70,20 +70,21 @@ class DirectConnection:
 
     async def post(self, headers: Mapping[str, str], body: bytes, timeout: float | None) -> Response:
         """Send a request on the kept socket, or on a new one if that is closed or has been idle too long."""
-        if self._socket is None or not self._socket.is_reusable():
-            await self.aclose()
-            self._socket = await self._connect(timeout)
         fields = {"host": self._authority, **headers, "content-length": len(body)}
         head = "".join([self._request_line, *[f"{name}: {value}\r\n" for name, value in fields.items()], "\r\n"])
-        response = self._socket.send(head.encode(), body, timeout)
-        while not response.status:
-            await response.wait()
-        return response
+        if self._socket and self._socket.is_reusable():
+            try:
+                return await self._socket.send(head.encode(), body, timeout)
+            except BrokenConnection:  # The server closed the kept socket while the request was on its way.
+                self._socket.release()
+        await self.aclose()
+        self._socket = await self._connect(timeout)
+        return await self._socket.send(head.encode(), body, timeout)
 
     async def _connect(self, timeout: float | None) -> "_Socket":
         loop = asyncio.get_running_loop()
         # Only asyncio's own loops can try a host's addresses side by side. uvloop refuses the argument.
-        can_race = isinstance(loop, asyncio.BaseEventLoop)
+        can_race = isinstance(loop, asyncio.BaseEventLoop) and not _is_ip_address(self._host)
         racing: dict[str, Any] = {"happy_eyeballs_delay": _NEXT_ADDRESS_SECONDS} if can_race else {}
         try:
             async with asyncio.timeout(min(timeout or CONNECT_SECONDS, CONNECT_SECONDS)):
@@ -129,7 +130,7 @@ class _Socket(asyncio.Protocol):
         # The server may have hung up while the loop was not running to notice.
         return not _is_readable(self.transport.get_extra_info("socket"))
 
-    def send(self, head: bytes, body: bytes, timeout: float | None) -> "_Response":
+    async def send(self, head: bytes, body: bytes, timeout: float | None) -> "_Response":
         response = self._response = _Response(timeout)
         if self.transport.is_closing():
             response.feed_end(None)
@@ -139,6 +140,8 @@ class _Socket(asyncio.Protocol):
             self.transport.write(memoryview(body))
         else:
             self.transport.write(head + body)
+        while not response.status:
+            await response.wait()
         return response
 
     def release(self) -> None:
@@ -253,6 +256,11 @@ class _Response:
     def on_message_complete(self) -> None:
         if self.status:
             self._is_whole, self._keeps_alive = True, self._parser.should_keep_alive()
+
+
+def _is_ip_address(host: str) -> bool:
+    """An IP address, unlike a name, has no other addresses to try."""
+    return ":" in host or host.replace(".", "").isdigit()
 
 
 def _is_readable(socket: Any) -> bool:

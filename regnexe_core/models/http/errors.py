@@ -127,6 +127,10 @@ def cut_off() -> Fault:
     return Fault("the reply was cut off before its end.", retryable=True)
 
 
+class BrokenConnection(Fault):
+    """The connection failed during a request."""
+
+
 def timed_out(seconds: float | None) -> Fault:
     """Return the fault of a server that fell silent."""
     return Fault(f"it timed out after {seconds} s of silence. Raise `timeout` if it is slow.", retryable=True)
@@ -139,7 +143,7 @@ def unreachable(cause: Exception) -> Fault:
 
 def broken(cause: object) -> Fault:
     """Return the fault of a connection that failed during a request."""
-    return Fault(f"the connection broke and the reply was cut off ({_describe(cause)}).", retryable=True)
+    return BrokenConnection(f"the connection broke and the reply was cut off ({_describe(cause)}).", retryable=True)
 
 
 def _describe(cause: object) -> str:

@@ -2,13 +2,13 @@
 
 import ssl
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx
 
 from regnexe_core.errors import ModelSetupError
 from regnexe_core.models.http.connection import CONNECT_SECONDS, KEEP_ALIVE_SECONDS, Response
-from regnexe_core.models.http.errors import broken, timed_out, unreachable
+from regnexe_core.models.http.errors import BrokenConnection, broken, timed_out, unreachable
 
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE_SECONDS)
 
@@ -23,6 +23,7 @@ class HttpxConnection:
             raise ModelSetupError(f"The model's base URL is not valid: {error}") from None
         self._transport = transport
         self._response: httpx.Response | None = None
+        self._has_kept_socket = False
 
     @classmethod
     def through_proxy(cls, url: str, tls: ssl.SSLContext | None, proxy: str) -> "HttpxConnection":
@@ -40,8 +41,16 @@ class HttpxConnection:
         """Send a request, and return when the head of its response has arrived."""
         limits = {"connect": min(timeout or CONNECT_SECONDS, CONNECT_SECONDS), "read": timeout, "write": timeout}
         request = httpx.Request("POST", self._url, headers=headers, content=body, extensions={"timeout": limits})
+        if self._has_kept_socket:
+            with suppress(BrokenConnection):  # The socket may have been closed while the request was on its way.
+                return await self._send(request, timeout)
+        return await self._send(request, timeout)
+
+    async def _send(self, request: httpx.Request, timeout: float | None) -> Response:
+        self._has_kept_socket = False
         with _errors_as_faults(timeout):
             self._response = await self._transport.handle_async_request(request)
+        self._has_kept_socket = True
         return _Response(self._response, timeout)
 
     async def end_request(self) -> None:

@@ -1,5 +1,6 @@
 """HTTP as servers really speak it, from a raw socket."""
 
+import asyncio
 import gzip
 import json
 import socket
@@ -63,6 +64,28 @@ async def test_each_request_gets_its_own_reply(first):
         assert (await model.ask("hi")).text == "one"
         assert hung_up.acquire(timeout=5)  # Blocks the loop, which so cannot notice.
         assert (await model.ask("hi")).text == "two"
+
+
+@pytest.mark.parametrize("through_proxy", [False, True])
+async def test_a_kept_connection_that_closes_under_a_request_is_replaced_once(monkeypatch, through_proxy):
+    requests = []
+
+    async def serve(reader, writer):
+        for answer in scripts.pop(0):
+            requests.append(await reader.readuntil(b"}]}"))
+            writer.write(answer)
+        writer.close()
+
+    scripts = [[reply("one"), b""], [reply("two"), b""], [b""], [reply("never asked for")]]
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        monkeypatch.setenv("http_proxy", url)
+        monkeypatch.setenv("no_proxy", "" if through_proxy else "*")
+        model = LLMModel.create(ModelType.OPENAI, url, "m", max_retries=0, timeout=5)
+        assert [(await model.ask("hi")).text for _ in range(2)] == ["one", "two"]
+        with pytest.raises(ModelError, match="the connection broke"):
+            await model.ask("hi")
+    assert len(requests) == 5
 
 
 @pytest.mark.parametrize(
