@@ -180,11 +180,15 @@ class Driver:
                 self._check_not_suspended()
                 return await runner.plan(claim)
 
+            async def loop() -> None:
+                await runner.within_timeout(run_loop(plan, partial(runner.perform, claim=claim), self._wake), claim)
+
             await self._services.stop_removed_plugins()
             self._journal.on_read = lambda _: self._wake.set()
             watcher = asyncio.create_task(watch_journal(self._journal))
             try:
-                await run_loop(plan, partial(runner.perform, claim=claim), self._wake)
+                # The loop has a task of its own, so that the timeout does not look like a cancellation of the caller's.
+                await asyncio.create_task(loop())
             finally:
                 watcher.cancel()
                 self._journal.on_read = None

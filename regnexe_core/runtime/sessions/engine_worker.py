@@ -98,7 +98,8 @@ class Worker:
                     )
                 session.system_prompt = await self._own_prompt(session.journal.key, root)
                 session.checked = root, root.goal.resumptions
-            await self._runner(session, root).perform(step, claim)
+            runner = self._runner(session, root)
+            await runner.within_timeout(runner.perform(step, claim), claim)
         except (ModelSetupError, PluginError) as error:  # Trying again would not help, and the client must hear of it.
             logger.error("Session %r: %s", session.journal.key.session_id, error)
             failure = RunFinished(root.id, "error", str(error))

@@ -62,5 +62,6 @@ async def watch_journal(journal: Journal, until: Callable[[], bool] = lambda: Fa
         await asyncio.sleep(POLL_SECONDS)
         with suppress(SessionError):  # The holder's next write meets the same fault, and reports it.
             if not until():
-                await journal.store.wait(journal.key, journal.length)
-                await journal.refresh()
+                await journal.store.wait(journal.key, length := journal.length)
+                if journal.length == length:  # Otherwise the write that ended the wait has been folded already.
+                    await journal.refresh()

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from regnexe_core.errors import ModelError, ModelSetupError, RegnexeError
@@ -64,41 +64,46 @@ class StepRunner:
         if (place := state.calls.get(step) or state.runs.get(step.rpartition("#")[0])) is None:
             return
         self._under_way[step] = None
+        root = self._context.root
         try:
-            await self._take_in_time(step, place, claim)
+            if root.status:
+                return
+            if (left := self._seconds_left()) is not None and left <= 0:
+                return await self._record_timeout(claim)
+            await self._context.services.tool_sources.refresh(self._context.key)
+            context = await self._context.for_step(claim)
+            if isinstance(place, Call):
+                if place.run.goal is root.goal and place.is_ready:
+                    await make_call(context, place)
+            elif place.goal is root.goal and place.status is None and model_step_id(place) == step:
+                failure = await _ask_model(context, place)
+                if place is root:
+                    self.failure = failure
         finally:
             self._under_way.pop(step, None)
             self._ended.append(place)
 
-    async def _take_in_time(self, step: str, place: Run | Call, claim: Claim | None) -> None:
-        root, timeout = self._context.root, self._context.settings.limits.timeout
-        if timeout is None:
-            return await self._take(step, place, claim)
-        left = timeout - root.goal.seconds - (time.time() - root.goal.last_at)
-        deadline = asyncio.timeout(left)
+    async def within_timeout(self, work: Awaitable[None], claim: Claim | None) -> None:
+        """Await one step or the whole loop. If the run's time ends first, cancel that work and record the limit."""
+        left = self._seconds_left()
+        # If no time is left, `perform` refuses every step, and what follows from the journal alone is still recorded.
+        deadline = asyncio.timeout(left if left and left > 0 else None)
         try:
-            if left > 0:
-                async with deadline:
-                    return await self._take(step, place, claim)
+            async with deadline:
+                await work
         except TimeoutError:
             if not deadline.expired():
                 raise
+            await self._record_timeout(claim)
+
+    def _seconds_left(self) -> float | None:
+        goal, timeout = self._context.root.goal, self._context.settings.limits.timeout
+        return None if timeout is None else timeout - goal.seconds - (time.time() - goal.last_at)
+
+    async def _record_timeout(self, claim: Claim | None) -> None:
+        root, timeout = self._context.root, self._context.settings.limits.timeout
         ended = RunFinished(root.id, "limit", f"The run reached its timeout of {timeout:g} seconds. {LIMIT_ADVICE}")
         await self._context.journal.write(lambda: [] if root.status else [ended], claim)
-
-    async def _take(self, step: str, place: Run | Call, claim: Claim | None) -> None:
-        root = self._context.root
-        if root.status:
-            return
-        await self._context.services.tool_sources.refresh(self._context.key)
-        context = await self._context.for_step(claim)
-        if isinstance(place, Call):
-            if place.run.goal is root.goal and place.is_ready:
-                await make_call(context, place)
-        elif place.goal is root.goal and place.status is None and model_step_id(place) == step:
-            failure = await _ask_model(context, place)
-            if place is root:
-                self.failure = failure
 
 
 async def _ask_model(context: RunContext, run: Run) -> RegnexeError | None:
