@@ -166,12 +166,12 @@ class LLMModel(Model):
         from regnexe_core.models.http import pool  # Commands that ask no model start sooner without it.
 
         self._has_connected = True
-        reader = self._protocol.reader(request.on_delta, self._target.family)
-        body = Body(reader)
         async with pool.connection_to(url, settings.transport) as connection:
             response = await connection.post(headers, payload, settings.timeout)
             if not 200 <= response.status < 300:
                 raise refused(response.status, response.headers, await _start_of(response))
+            reader = self._protocol.reader(request.on_delta, self._target.family)
+            body = Body(reader)
             while not reader.done and (chunk := await response.read()):
                 body.feed(chunk)
             if not response.is_at_end:

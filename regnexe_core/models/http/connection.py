@@ -10,6 +10,7 @@ import ssl
 import time
 import zlib
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Protocol, cast
 from urllib.parse import quote, urlsplit
 
@@ -55,9 +56,13 @@ class Connection(Protocol):
 
 
 class DirectConnection:
-    """A `Connection` with no proxy in between. `tls` is None for plain HTTP."""
+    """A `Connection` with no proxy in between. `tls` is None for plain HTTP.
 
-    def __init__(self, url: str, tls: ssl.SSLContext | None) -> None:
+    The socket is read into `buffer`, since asyncio would otherwise allocate 256 kB for each read. What is read is
+    parsed at once, so the connections of one event loop may share it.
+    """
+
+    def __init__(self, url: str, tls: ssl.SSLContext | None, buffer: memoryview) -> None:
         address = urlsplit(url)
         try:
             self._authority = address.netloc.encode("idna").decode()
@@ -66,6 +71,7 @@ class DirectConnection:
         self._host, self._port, self._tls = address.hostname or "", address.port or (443 if tls else 80), tls
         target = f"{address.path}?{address.query}" if address.query else address.path
         self._request_line = f"POST {quote(target, safe='%/?:@!$&()*+,;=[]')} HTTP/1.1\r\n"
+        self._new_socket = partial(_Socket, buffer)
         self._socket: _Socket | None = None
 
     async def post(self, headers: Mapping[str, str], body: bytes, timeout: float | None) -> Response:
@@ -88,7 +94,9 @@ class DirectConnection:
         racing: dict[str, Any] = {"happy_eyeballs_delay": _NEXT_ADDRESS_SECONDS} if can_race else {}
         try:
             async with asyncio.timeout(min(timeout or CONNECT_SECONDS, CONNECT_SECONDS)):
-                _, socket = await loop.create_connection(_Socket, self._host, self._port, ssl=self._tls, **racing)
+                _, socket = await loop.create_connection(
+                    self._new_socket, self._host, self._port, ssl=self._tls, **racing
+                )
         except (OSError, ValueError) as error:
             raise unreachable(error) from None
         return socket
@@ -106,17 +114,21 @@ class DirectConnection:
             await asyncio.sleep(0)  # The socket closes on the loop's next turn.
 
 
-class _Socket(asyncio.Protocol):
-    def __init__(self) -> None:
+class _Socket(asyncio.BufferedProtocol):
+    def __init__(self, buffer: memoryview) -> None:
+        self._buffer = buffer
         self._response: _Response | None = None
         self._idle_since = 0.0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
         if self._response:
-            self._response.feed(data)
+            self._response.feed(self._buffer[:nbytes])
         else:  # No request is open, and these bytes must not be taken for the answer to the next one.
             self.transport.abort()
 
@@ -213,7 +225,7 @@ class _Response:
         del self._parser
         return self._keeps_alive and not self._error
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: memoryview) -> None:
         try:
             if not self._error:
                 self._parser.feed_data(data)

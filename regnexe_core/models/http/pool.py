@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 MAX_CONNECTIONS = 512
 """The most connections to one address from one event loop. It keeps a process under the usual 1,024 open files."""
+_READ_BYTES = 128 * 1024
 
 _pools: dict[tuple[asyncio.AbstractEventLoop, str], "_Pool"] = {}
 
@@ -63,13 +64,14 @@ class _Pool:
         self.lifetime = self._live((asyncio.get_running_loop(), url))
         self._url, self._proxy, self._tls = url, _proxy_for(urlsplit(url)), _ssl_context_for(url)
         self._idle: list[Connection] = []
+        self._buffer = memoryview(bytearray(_READ_BYTES))
         self._closed = False
 
     def take(self) -> Connection:
         if self._idle:
             return self._idle.pop()
         if not self._proxy:
-            return DirectConnection(self._url, self._tls)
+            return DirectConnection(self._url, self._tls, self._buffer)
         from regnexe_core.models.http.httpx_connection import HttpxConnection
 
         return HttpxConnection.through_proxy(self._url, self._tls, self._proxy)
