@@ -20,7 +20,7 @@ logger = logging.getLogger("regnexe")
 
 
 class Claims:
-    """Takes, checks and releases the claims of one store, and renews those on steps."""
+    """Takes and releases the claims of one store, and renews those on steps."""
 
     def __init__(self, thread: DatabaseThread) -> None:
         self._thread = thread
@@ -36,7 +36,7 @@ class Claims:
         """Return a new claim, or None if a rival claim is held."""
         claim = Claim(key, step, new_token())
         try:
-            taken = await self._thread.do("write", partial(self._take, claim))
+            taken = await self._thread.do("write", partial(self._take, claim), alone=HOLDERS.count() == 0)
         except BaseException:
             # The database thread may still be taking the claim, so its release is queued behind that job.
             self._thread.submit(Job("write", partial(_delete, claim), afterwards=partial(HOLDERS.drop, claim.token)))
@@ -45,18 +45,12 @@ class Claims:
             self._keep_renewed(claim)
         return claim if taken else None
 
-    def is_held(self, db: Connection, claim: Claim) -> bool:
-        """Return whether a claim still stands."""
-        query = f"SELECT 1 FROM claims WHERE {KEY} AND step = ? AND token = ?"
-        found = db.execute(query, (*blobs(*claim.key, claim.step), claim.token)).fetchone()
-        return bool(found) and HOLDERS.is_alive(self._thread.path, claim.token)
-
     def release(self, claim: Claim) -> None:
         """End a claim at once, even if the database cannot be written."""
         HOLDERS.drop(claim.token)  # This alone ends the claim. If its row stays, the next claim removes it.
         with self._lock:
             self._step_tokens.discard(claim.token)
-        self._thread.submit(Job("write", partial(_delete, claim)))
+        self._thread.submit(Job("write", partial(_delete, claim)), alone=HOLDERS.count() == 0)
 
     def _take(self, claim: Claim, db: Connection) -> bool:
         key, (step,), now = blobs(*claim.key), blobs(claim.step), time.time()

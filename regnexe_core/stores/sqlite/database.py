@@ -10,6 +10,7 @@ from regnexe_core.errors import SessionError, UnreadableJournal
 from regnexe_core.stores.sqlite.schema import APPLICATION_ID, MIGRATIONS, VERSION
 
 BUSY_SECONDS = 30
+CHECKPOINT_PAGES = 1000
 # Closing a file drops all of the process's locks on it, so no thread may connect while another is creating it.
 _creating = threading.Lock()
 
@@ -22,6 +23,8 @@ def connect(path: Path) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         version = _schema_version(db, path)
+        # A write logs several whole pages, so small ones make it cheaper. A file that exists keeps its page size.
+        db.execute("PRAGMA page_size = 2048")
         _use_wal(db)
         db.execute("PRAGMA fullfsync = ON")  # A plain fsync on macOS stops at the drive's cache.
         if version < VERSION:
@@ -30,6 +33,17 @@ def connect(path: Path) -> sqlite3.Connection:
         db.close()
         raise
     return db
+
+
+def allow_waiting(db: sqlite3.Connection, *, is_allowed: bool) -> None:
+    """Switch on or off the two things that can make a write slow: waiting for a lock, and checkpoints of the log."""
+    db.execute(f"PRAGMA busy_timeout = {round(1000 * BUSY_SECONDS) if is_allowed else 0}")
+    db.execute(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES if is_allowed else 0}")
+
+
+def checkpoint(db: sqlite3.Connection) -> None:
+    """Copy the log into the database, as far as readers allow, so that the next write can start the log again."""
+    db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
 def is_busy(error: BaseException) -> bool:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Self
+from typing import Any, Self
 
 from regnexe_core.errors import RegnexeError, SessionError
 from regnexe_core.journal.index import Index, IndexUpdate
@@ -18,11 +18,14 @@ from regnexe_core.stores.sqlite.thread import DatabaseThread
 
 LAG_SECONDS = 1
 """While a session runs, its `updated_at` may be this much older than its last write."""
-# The last column is the session's time if it is active and no other session has been written since, or else NULL.
-_FIND_FOR_APPEND = f"""
-    SELECT id, length, indexed,
+# One query finds all that an append needs: whether the claim has its row, and the session, if there is one. The last
+# column is the session's time if it is active and no other session has been written since, or else NULL.
+_FIND_FOR_APPEND = """
+    SELECT
+        EXISTS (SELECT 1 FROM claims WHERE (app_id, user_id, session_id, step, token) = (?1, ?2, ?3, ?4, ?5)),
+        id, coalesce(length, 0), coalesce(indexed, 0),
         CASE WHEN active AND updated_at = (SELECT max(updated_at) FROM sessions) THEN updated_at END
-    FROM sessions WHERE {KEY}"""
+    FROM (SELECT 1) LEFT JOIN sessions ON (app_id, user_id, session_id) = (?1, ?2, ?3)"""
 
 
 class SQLiteStore:
@@ -60,7 +63,7 @@ class SQLiteStore:
                 position, snapshot = db.execute(query, blobs(*key)).fetchone() or (0, None)
                 return snapshot, _read(db, key, position)
 
-        return await self._thread.do("read", work)
+        return await self._thread.do("read", work, alone=HOLDERS.count() == 0)
 
     async def append(
         self,
@@ -74,15 +77,17 @@ class SQLiteStore:
         index: IndexUpdate | None = None,
     ) -> bool:
         """Add the records if the journal has exactly `position` records, and return whether it had."""
+        step, token = (claim.step, claim.token) if claim else ("", "")
+        place = blobs(*key, step)
 
         def work(db: Connection) -> bool | None:
-            if claim and not self._claims.is_held(db, claim):
+            has_claim, *row = db.execute(_FIND_FOR_APPEND, (*place, token)).fetchone()
+            if claim and not (has_claim and HOLDERS.is_alive(self._thread.path, token)):
                 return None
-            return _append(db, blobs(*key), position, records, active, index)
+            return _append(db, place[:3], row, position, records, active, index)
 
-        # If several sessions or steps are at work, it is cheaper to let their writes queue up and commit together.
-        do = self._thread.do_promptly if HOLDERS.count() == 1 else self._thread.do
-        appended = await do("durable write" if durable else "write", work, key)
+        alone = claim is not None and HOLDERS.count() == 1
+        appended = await self._thread.do("durable write" if durable else "write", work, key, alone=alone)
         if appended is None:
             raise SessionError(f"The lease on session {key.session_id!r} was lost.")
         return appended
@@ -150,14 +155,15 @@ def _find(db: Connection, key: tuple[bytes, ...]) -> tuple[int, int]:
 def _append(
     db: Connection,
     key: tuple[bytes, ...],
+    row: list[Any],
     position: int,
     records: Sequence[str],
     active: bool,
     index: IndexUpdate | None,
 ) -> bool:
-    session, length, indexed, leads_since = db.execute(_FIND_FOR_APPEND, key).fetchone() or (0, 0, 0, None)
+    session, length, indexed, leads_since = row
     if length != position or not records:
-        return length == position
+        return bool(length == position)
     new_length = length + len(records)
     now = time.time()
     change = (new_length, new_length if index and indexed == length else -1, now, active)

@@ -1,4 +1,4 @@
-"""The thread that does all of a store's work, so that neither a lock nor the disk can hold up an event loop."""
+"""The thread that does a store's work, so that no event loop waits for a lock or for a slow disk."""
 
 import asyncio
 import os
@@ -8,18 +8,21 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from regnexe_core.concurrency.forks import on_fork
 from regnexe_core.errors import StoreError
-from regnexe_core.stores.sqlite.database import BUSY_SECONDS, connect, is_busy
+from regnexe_core.stores.sqlite.database import BUSY_SECONDS, allow_waiting, checkpoint, connect, is_busy
 
 T = TypeVar("T")
 POLL_SECONDS = 0.05
 IDLE_SECONDS = 5
-BLOCK_SECONDS = 0.002
+QUICK_SECONDS = 0.002
+"""A durable write is done directly only if the previous one took less than this."""
+MAX_DIRECT_WRITES = 250
+"""A direct write never checkpoints the log, which is slow. After this many in a row, the thread does it."""
 
 Kind = Literal["read", "write", "durable write", "watch", "close"]
 Outcome = tuple[asyncio.Future[Any], Any, Exception | None]
@@ -36,8 +39,6 @@ class Job:
     future: asyncio.Future[Any] | None = None
     afterwards: Callable[[], object] | None = None
     """For a write, this is called in the thread once it has been committed or has failed."""
-    mailbox: list[queue.SimpleQueue[Outcome]] = field(default_factory=list)
-    """While the caller blocks, this holds the queue that it waits on. Whoever pops that decides how it is answered."""
 
     @property
     def is_abandoned(self) -> bool:
@@ -52,6 +53,8 @@ class DatabaseThread:
         self.path = path
         self._db: sqlite3.Connection | None = None
         self._is_durable: bool | None = None
+        self._is_direct = self._syncs_quickly = False
+        self._direct_writes = 0
         self._polled_version: int | None = None
         self._reset()
         on_fork(self, DatabaseThread._reset, before=DatabaseThread._pause, in_parent=DatabaseThread._go_on)
@@ -74,25 +77,12 @@ class DatabaseThread:
         """The subjects that were written or newly watched since the last poll."""
         self._next_poll = 0.0
 
-    async def do(self, kind: Kind, work: Callable[[sqlite3.Connection], T], subject: Hashable = None) -> T:
-        """Return the result of `work`. Raises `StoreError` if the database fails."""
+    async def do(
+        self, kind: Kind, work: Callable[[sqlite3.Connection], T], subject: Hashable = None, *, alone: bool = False
+    ) -> T:
+        """Return the result of `work`. Raises `StoreError` if the database fails. See `submit` for `alone`."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self.submit(Job(kind, work, subject, future))
-        return await future
-
-    async def do_promptly(self, kind: Kind, work: Callable[[sqlite3.Connection], T], subject: Hashable = None) -> T:
-        """Do as `do` does, but block the event loop for up to `BLOCK_SECONDS` in the hope of a quick answer.
-
-        That saves waking the loop, which is costly. It also keeps the loop from queueing other writes meanwhile.
-        """
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        answers: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
-        self.submit(job := Job(kind, work, subject, future, mailbox=[answers]))
-        try:
-            _settle([answers.get(timeout=BLOCK_SECONDS)])
-        except queue.Empty:
-            if not _pop(job.mailbox):  # The thread has just taken the queue, so its answer is on the way.
-                _settle([answers.get()])
+        self.submit(Job(kind, work, subject, future), alone=alone)
         return await future
 
     async def select(self, query: str, *values: object) -> list[Any]:
@@ -104,13 +94,42 @@ class DatabaseThread:
         if self._running:
             await self.do("close", lambda db: None)
 
-    def submit(self, job: Job) -> None:
-        """Queue a job. Writes are done in the order in which they were queued."""
+    def submit(self, job: Job, *, alone: bool = False) -> None:
+        """Queue a job. Queued writes are done in their order.
+
+        `alone` says that the job is small and that no other session is at work, so it has nothing to share a
+        transaction with. If it need not wait, it then skips the queue, which saves two switches between threads.
+        """
+        if alone and self._do_directly(job):
+            return
         with self._starting:
             if not self._running:
                 threading.Thread(target=self._run, name="regnexe-sqlite", daemon=True).start()
                 self._running = True
             self._queue.put(job)
+
+    def _do_directly(self, job: Job) -> bool:
+        """Do a job in the caller's thread, or return False if it might be slow."""
+        if self._direct_writes >= MAX_DIRECT_WRITES:
+            self.submit(Job("read", checkpoint))
+            return False
+        if (job.kind == "durable write" and not self._syncs_quickly) or not self._in_use.acquire(blocking=False):
+            return False
+        result = failure = None
+        try:
+            if self._db is None:
+                return False
+            db = self._connection(is_direct=True)
+            result = job.work(db) if job.kind == "read" else self._commit(db, [job])[0]
+        except Exception as error:
+            if is_busy(error):
+                return False
+            failure = self._explain(error)
+        finally:
+            self._in_use.release()
+        if job.future:
+            _settle([(job.future, result, failure)])
+        return True
 
     def _run(self) -> None:
         while True:
@@ -157,7 +176,7 @@ class DatabaseThread:
 
     def _write(self, jobs: list[Job]) -> None:
         try:
-            results = self._commit(jobs)
+            results = self._commit(self._connection(), jobs)
         except Exception as error:
             if len(jobs) == 1 or is_busy(error):
                 self._fail(jobs, error)
@@ -167,21 +186,28 @@ class DatabaseThread:
         else:
             for job, result in zip(jobs, results, strict=True):
                 self._finish(job, result)
-            if self._watches:
-                self._changed.update([job.subject for job in jobs])
 
-    def _commit(self, jobs: list[Job]) -> list[Any]:
-        db = self._connection()
-        if (durable := any(job.kind == "durable write" for job in jobs)) != self._is_durable:
+    def _commit(self, db: sqlite3.Connection, jobs: list[Job]) -> list[Any]:
+        started = time.monotonic()
+        if (durable := "durable write" in [job.kind for job in jobs]) != self._is_durable:
             db.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
             self._is_durable = durable
         with db:
             db.execute("BEGIN IMMEDIATE")
-            return [job.work(db) for job in jobs]
+            results = [job.work(db) for job in jobs]
+            db.execute("COMMIT")  # Leaving the block would do it too, but would parse the statement each time.
+        if durable:
+            self._syncs_quickly = time.monotonic() - started < QUICK_SECONDS
+        self._direct_writes = self._direct_writes + 1 if self._is_direct else 0
+        if self._watches:
+            self._changed.update([job.subject for job in jobs])
+        return results
 
     def _poll(self) -> None:
         """Check the watches whose subjects we have changed or, if another connection has written, all of them."""
         watches, self._watches = [job for job in self._watches if not job.is_abandoned], []
+        if not watches:  # Looking anyway would open a store that has just been closed.
+            return
         try:
             db = self._connection()
             (version,) = db.execute("PRAGMA data_version").fetchone()
@@ -199,9 +225,7 @@ class DatabaseThread:
     def _finish(self, job: Job, result: object, error: Exception | None = None) -> None:
         if job.afterwards:
             job.afterwards()
-        if job.future and (answers := _pop(job.mailbox)):
-            answers.put((job.future, result, error))
-        elif job.future:
+        if job.future:
             self._outcomes.append((job.future, result, error))
 
     def _fail(self, jobs: list[Job], error: Exception) -> None:
@@ -231,23 +255,20 @@ class DatabaseThread:
         failure.__cause__ = error
         return failure
 
-    def _connection(self) -> sqlite3.Connection:
+    def _connection(self, *, is_direct: bool = False) -> sqlite3.Connection:
         if self._db is None:
             self.path = Path(os.path.realpath(self.path))  # All the links to a database must share its claims.
-            self._db, self._is_durable, self._polled_version = connect(self.path), None, None
+            self._db = connect(self.path)
+            self._is_durable, self._is_direct, self._polled_version = None, False, None
+        if is_direct != self._is_direct:
+            allow_waiting(self._db, is_allowed=not is_direct)
+            self._is_direct = is_direct
         return self._db
 
     def _disconnect(self) -> None:
         db, self._db = self._db, None
         if db:
             db.close()
-
-
-def _pop(items: list[T]) -> T | None:
-    try:
-        return items.pop()
-    except IndexError:
-        return None
 
 
 def _settle(outcomes: list[Outcome]) -> None:

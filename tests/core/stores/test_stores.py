@@ -12,7 +12,7 @@ import pytest
 from regnexe_core import RegnexeAgentBuilder, RegnexeError, SessionError, agent_tool
 from regnexe_core.extend import SessionKey
 from regnexe_core.stores.memory import MemoryStore
-from regnexe_core.stores.sqlite import SQLiteStore, database, thread
+from regnexe_core.stores.sqlite import SQLiteStore, database
 from regnexe_core.testing import ScriptedModel, StoreContract, call
 from tests.support.crashes import FREEZER
 from tests.support.serving import until
@@ -146,29 +146,43 @@ async def test_full_disk_is_a_store_error_and_loses_nothing(store, path):
     assert await store.read(KEY) == ["a", "c"]
 
 
+@pytest.mark.parametrize("durable", [False, True])
 @pytest.mark.parametrize("claimed", [False, True])
-async def test_loop_runs_while_the_database_is_locked(store, path, claimed):
-    claim = await store.claim(KEY)
-    if not claimed:
-        await store.release(claim)
+async def test_loop_runs_while_the_database_is_locked(store, path, claimed, durable):
+    claim = await store.claim(KEY) if claimed else None
+    assert await store.append(KEY, 0, ["a"], claim=claim)
     with closing(sqlite3.connect(path)) as other:
         other.execute("BEGIN IMMEDIATE")
-        append = asyncio.create_task(store.append(KEY, 0, ["a"]))
+        append = asyncio.create_task(store.append(KEY, 1, ["b"], claim=claim, durable=durable))
         await asyncio.sleep(0.1)
         assert not append.done()
     assert await append
-    await store.release(claim)
+    assert await store.read(KEY) == ["a", "b"]
+    if claim:
+        await store.release(claim)
 
 
-async def test_lone_session_gets_each_answer_however_close_to_the_end_of_its_wait(store, monkeypatch):
+async def test_lone_session_keeps_its_writes_in_order_and_its_log_short(store, path):
     claim = await store.claim(KEY)
-    for position in range(300):
-        monkeypatch.setattr(thread, "BLOCK_SECONDS", position * 2e-6)
-        assert await store.append(KEY, position, ["a"], claim=claim, durable=False)
-        assert not await store.append(KEY, position, ["b"], claim=claim, durable=False)
+    for position in range(4000):
+        assert await store.append(KEY, position, [str(position)], claim=claim, durable=False)
+        assert not await store.append(KEY, position, ["rival"], claim=claim, durable=False)
+    assert Path(f"{path}-wal").stat().st_size < 5_000_000
+    assert await store.read(KEY) == [str(position) for position in range(4000)]
     await store.release(claim)
     with pytest.raises(SessionError, match="was lost"):
-        await store.append(KEY, 300, ["late"], claim=claim)
+        await store.append(KEY, 4000, ["late"], claim=claim)
+
+
+async def test_wait_that_was_given_up_does_not_open_a_closed_store_again(store, path):
+    assert await store.append(KEY, 0, ["a"])
+    waiting = asyncio.create_task(store.wait(KEY, 1))
+    await asyncio.sleep(0.1)
+    waiting.cancel()
+    await store.aclose()
+    path.unlink()
+    await asyncio.sleep(0.3)
+    assert not path.exists()
 
 
 async def test_running_sessions_are_listed_by_their_last_write(store):
