@@ -5,11 +5,11 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from regnexe_core.concurrency.forks import on_fork
+from regnexe_core.concurrency.tasks import call_on_loop
 
 MAX_THREADS = 256
 IDLE_SECONDS = 10
@@ -82,14 +82,8 @@ class ToolThreads(Executor):
 
 async def outcome_of(job: Future[Any]) -> Any:
     """Wait for a job's result. Unlike `asyncio.wrap_future`, this leaves nothing for the garbage collector."""
-    loop = asyncio.get_running_loop()
-    done = asyncio.Event()
-
-    def report(_: Future[Any]) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(done.set)
-
-    job.add_done_callback(report)
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+    job.add_done_callback(lambda _: call_on_loop(loop, done.set))
     try:
         await done.wait()
     except asyncio.CancelledError:

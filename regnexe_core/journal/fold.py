@@ -17,6 +17,7 @@ MAX_TITLE_CHARS = 200
 KEPT_TEXTS = 8
 """How many recorded prompts and lists of tools a new goal can refer to. It records an older one again."""
 _FROM_OUTSIDE = (records.GoalSet, records.Decided, records.Steered, records.Renamed)
+_STARTING_WORK = (records.GoalSet, records.RunResumed, records.Decided)
 
 
 def fold(state: SessionState, record: Record) -> None:
@@ -93,7 +94,7 @@ def active_after(state: SessionState, new: Sequence[Record]) -> bool:
     """Return whether the session will have work to do once these records are folded."""
     active = state.active
     for record in new:
-        if isinstance(record, records.GoalSet | records.RunResumed | records.Decided):
+        if isinstance(record, _STARTING_WORK):
             active = True
         elif isinstance(record, records.RunFinished) and state.runs[record.run].parent is None:
             active = False

@@ -19,7 +19,8 @@ _REBUILD_ATTEMPTS = 5
 
 def update_for(key: SessionKey, state: SessionState, new: Sequence[Record]) -> IndexUpdate:
     """Return what these records change, given the state that they were decided on."""
-    update, in_doubt = IndexUpdate(), dict[str, bool]()
+    update = IndexUpdate()
+    in_doubt: dict[str, bool] = {}
     for record in new:
         _note(update, in_doubt, key, state, record)
     return update

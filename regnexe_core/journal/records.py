@@ -102,14 +102,22 @@ class ToolVersion:
     """A hash of each parameter's schema, by name, to say which of them changed."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Record:
+    """Records share one `__eq__` and one `__repr__`, because generating them for each class slows every start."""
+
     __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(extra="forbid")
 
     at: float = field(default_factory=time.time, kw_only=True)
 
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
 
-@dataclass(frozen=True)
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class GoalSet(_Record):
     """Starts a root run, which continues the session's conversation."""
 
@@ -141,7 +149,7 @@ class GoalSet(_Record):
     without_tools: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ChildStarted(_Record):
     """Starts one of the child runs that a call was delegated to."""
 
@@ -150,7 +158,7 @@ class ChildStarted(_Record):
     call: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Steered(_Record):
     """The user gave the latest goal a further instruction, which its next model request will hold."""
 
@@ -158,7 +166,7 @@ class Steered(_Record):
     files: tuple[FileRef, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ModelRequested(_Record):
     """A request is about to be sent to a model."""
 
@@ -175,7 +183,7 @@ class ModelRequested(_Record):
     """The text behind each of those hashes that is new to this session."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ModelReplied(_Record):
     """A model answered the run's open request."""
 
@@ -187,7 +195,7 @@ class ModelReplied(_Record):
     """An unusable reply, such as a refusal, stays out of the conversation, and none of its calls is made."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class AnswerRefused(_Record):
     """The answer was empty or did not fit the output type, and `text` tells the model so."""
 
@@ -195,7 +203,7 @@ class AnswerRefused(_Record):
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ReplyDiscarded(_Record):
     """A reply to a request for a summary or a plan was unusable, for this reason."""
 
@@ -204,7 +212,7 @@ class ReplyDiscarded(_Record):
     usage: Usage
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Overflowed(_Record):
     """The vendor refused the conversation as too long, in these words."""
 
@@ -212,7 +220,7 @@ class Overflowed(_Record):
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Compacted(_Record):
     """From here on the model sees `summary`, which may be empty, in place of the messages before `cut`."""
 
@@ -223,7 +231,7 @@ class Compacted(_Record):
     usage: Usage = NO_USAGE
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Planned(_Record):
     """Starts a round of the plan strategy, in which the run may call these capabilities only."""
 
@@ -235,7 +243,7 @@ class Planned(_Record):
     """The planner gave no usable plan, so these are all the candidates."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Reflected(_Record):
     """Ends a round of the plan strategy."""
 
@@ -245,7 +253,7 @@ class Reflected(_Record):
     usage: Usage = NO_USAGE
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ApprovalRequested(_Record):
     """A call waits for a person: for a decision, or for the answer to a question."""
 
@@ -265,7 +273,7 @@ class ApprovalRequested(_Record):
     """If set, the answer goes back to the tool with this value. Otherwise it becomes the call's result."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Decided(_Record):
     """A person decided an approval, or answered a question."""
 
@@ -281,7 +289,7 @@ class Decided(_Record):
     """Whether the model is told of edited arguments. In format 1 it was not, and its history must not change now."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class CallStarted(_Record):
     """A call is about to run with these arguments. It is in the store before the tool starts."""
 
@@ -292,7 +300,7 @@ class CallStarted(_Record):
     """Set for a call with side effects, since a person may have to decide whether it runs again."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Delegated(_Record):
     """A call has asked for these child runs, and their results will be its result."""
 
@@ -301,7 +309,7 @@ class Delegated(_Record):
     in_order: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class CallFinished(_Record):
     """A call has its result, which may be an error."""
 
@@ -315,7 +323,7 @@ class CallFinished(_Record):
     files: tuple[FileRef, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class RunFinished(_Record):
     """A run has ended, or has stopped to wait for a person."""
 
@@ -325,7 +333,7 @@ class RunFinished(_Record):
     """The answer, or what went wrong. For a cancellation, it is the part of the answer that had been streamed."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class RunResumed(_Record):
     """A run that had stopped or crashed goes on."""
 
@@ -336,7 +344,7 @@ class RunResumed(_Record):
     """A new strategy for a run that plans, so that its limit on rounds can be raised."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Renamed(_Record):
     """The user gave the session a title."""
 
@@ -371,14 +379,14 @@ def files_of(record: Record) -> tuple[FileRef, ...]:
     """Return the files that a record brings into its session."""
     if isinstance(record, GoalSet):
         return (*(file for turn in record.earlier for file in turn.files), *record.files)
-    return record.files if isinstance(record, CallFinished | Steered) else ()
+    return record.files if isinstance(record, (CallFinished, Steered)) else ()
 
 
 def usage_of(record: Record) -> Usage | None:
     """Return what the model request behind a record used, or None if there was no request."""
     if isinstance(record, ModelReplied):
         return record.reply.usage
-    return record.usage if isinstance(record, Compacted | ReplyDiscarded | Planned | Reflected) else None
+    return record.usage if isinstance(record, (Compacted, ReplyDiscarded, Planned, Reflected)) else None
 
 
 def _fields(value: Any) -> Json:

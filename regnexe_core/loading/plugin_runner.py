@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, SecretStr, ValidationError
 
 from regnexe_core.concurrency.tasks import running_loop_or_none
-from regnexe_core.concurrency.tool_threads import ToolThreads
+from regnexe_core.concurrency.tool_threads import ToolThreads, outcome_of
 from regnexe_core.errors import PluginError, ToolError
 from regnexe_core.loading.discovery import Discovery
 from regnexe_core.loading.modules import load_module
@@ -104,7 +104,7 @@ class PluginRunner:
                 running.clear()
 
         try:
-            value, error = await asyncio.wrap_future(self._threads.submit(work))
+            value, error = await outcome_of(self._threads.submit(work))
         except asyncio.CancelledError:
             import ctypes
 

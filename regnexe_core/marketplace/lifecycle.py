@@ -157,7 +157,9 @@ class Activation:
             yield
         finally:
             with self._lock:
-                self._users -= Counter([plugin])
+                self._users[plugin] -= 1
+                if not self._users[plugin]:
+                    del self._users[plugin]
 
     def idle(self) -> set[PluginDescriptor]:
         """Return the plugins that are open context managers, and that no call is using."""
