@@ -1,6 +1,7 @@
 """The `regnexe` command. Each subcommand is a module in `commands/`, and is named in `COMMANDS` or `GROUPS`."""
 
 import atexit
+import gc
 import logging
 import os
 import sys
@@ -46,6 +47,7 @@ _GRACE_SECONDS = 1.0
 
 def main() -> NoReturn:
     """Run the command that `sys.argv` names, and exit with its status."""
+    gc.freeze()  # What has been imported so far is never garbage, and scanning it at exit would slow every command.
     output.show_logs()
     status = _dispatch()
     _limit_the_wait_for_threads(status)

@@ -289,11 +289,11 @@ def stopping_at(store, *texts, after=False):
     return StoppingStore(store, lambda _, records: any(all(t in r for t in texts) for r in records), after=after)
 
 
-async def stop_at_every_write(url, folder, *, after, strategy="loop"):
-    """Stop one run at its first write, another at its second, and so on. Resume each, and sum their audits."""
+async def stop_at_every_write(url, folder, *, after, strategy="loop", stride=1):
+    """Stop one run at its first write, another `stride` writes later, and so on. Resume each, and sum their audits."""
     store, counts = open_store(url), Counter()
     try:
-        for stop in itertools.count():
+        for stop in itertools.count(step=stride):
             key = new_key()
             ledger = Ledger(folder / f"{key.session_id}.ledger")
             stopping = StoppingStore(store, lambda number, _, stop=stop: number == stop, after=after)
