@@ -31,8 +31,9 @@ serve: $(AGENT) .venv/has-server
 	@$(WITH_MODEL) $(BIN)/regnexe serve
 
 # The tests start hundreds of processes, and each would compile Regnexe anew if it could not keep its bytecode.
+# They often wait for those processes, so it takes three workers to keep two cores busy.
 test: .venv/has-test
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(PYTEST_ARGS)
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .
