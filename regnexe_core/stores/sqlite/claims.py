@@ -3,14 +3,16 @@
 import logging
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 from sqlite3 import Connection
 
 from regnexe_core.concurrency.forks import on_fork
+from regnexe_core.errors import StoreError
 from regnexe_core.journal.store import Claim, SessionKey
 from regnexe_core.stores.sqlite.process_locks import HOLDERS, new_token
 from regnexe_core.stores.sqlite.schema import KEY, blobs
-from regnexe_core.stores.sqlite.thread import DatabaseThread, Job
+from regnexe_core.stores.sqlite.thread import QUEUE_IT, DatabaseThread, Job
 
 RENEW_SECONDS = 2
 FROZEN_SECONDS = 15
@@ -50,7 +52,10 @@ class Claims:
         HOLDERS.drop(claim.token)  # This alone ends the claim. If its row stays, the next claim removes it.
         with self._lock:
             self._step_tokens.discard(claim.token)
-        self._thread.submit(Job("write", partial(_delete, claim)), alone=HOLDERS.count() == 0)
+        job = Job("write", partial(_delete, claim))
+        with suppress(StoreError):
+            if HOLDERS.count() or self._thread.try_directly(job) is QUEUE_IT:
+                self._thread.submit(job)
 
     def _take(self, claim: Claim, db: Connection) -> bool:
         key, (step,), now = blobs(*claim.key), blobs(claim.step), time.time()

@@ -160,7 +160,7 @@ class SQLiteIndex:
     async def in_doubt(self, app_id: str | None) -> list[SessionKey]:
         """Return the active sessions with a call that may have had an effect."""
         where, values = _owner(app_id, None)
-        return await self._keys(f"sessions INDEXED BY in_doubt WHERE {where} AND active AND doubts > 0", *values)
+        return await self._keys(f"sessions INDEXED BY at_work WHERE {where} AND active AND doubts > 0", *values)
 
     async def _keys(self, tables: str, *values: object) -> list[SessionKey]:
         rows = await self._thread.select(f"SELECT app_id, user_id, session_id FROM {tables}", *values)

@@ -35,7 +35,6 @@ _VERSION_2 = (
     "ALTER TABLE sessions ADD COLUMN doubts INTEGER NOT NULL DEFAULT 0",
     "CREATE INDEX latest_of_app ON sessions (app_id, updated_at)",
     "CREATE INDEX stale ON sessions (app_id, user_id) WHERE indexed != length",
-    "CREATE INDEX in_doubt ON sessions (app_id) WHERE active AND doubts > 0",
     """CREATE TABLE approvals (
         app_id BLOB NOT NULL, user_id BLOB NOT NULL, session_id BLOB NOT NULL,
         id TEXT NOT NULL, decided INTEGER NOT NULL, at REAL NOT NULL, topic TEXT NOT NULL,

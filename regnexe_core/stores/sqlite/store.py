@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any, Self
@@ -78,7 +79,7 @@ class SQLiteStore:
     ) -> bool:
         """Add the records if the journal has exactly `position` records, and return whether it had."""
         step, token = (claim.step, claim.token) if claim else ("", "")
-        place = blobs(*key, step)
+        place = _place_of(key, step)
 
         def work(db: Connection) -> bool | None:
             has_claim, *row = db.execute(_FIND_FOR_APPEND, (*place, token)).fetchone()
@@ -137,6 +138,11 @@ class SQLiteStore:
     async def aclose(self) -> None:
         """Close the file. The next operation opens it again."""
         await self._thread.aclose()
+
+
+@lru_cache(maxsize=16)
+def _place_of(key: SessionKey, step: str) -> tuple[bytes, ...]:
+    return blobs(*key, step)
 
 
 def _read(db: Connection, key: SessionKey, start: int) -> list[str]:

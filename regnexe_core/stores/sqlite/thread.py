@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from regnexe_core.concurrency.forks import on_fork
 from regnexe_core.errors import StoreError
@@ -23,6 +23,7 @@ QUICK_SECONDS = 0.002
 """A durable write is done directly only if the previous one took less than this."""
 MAX_DIRECT_WRITES = 250
 """A direct write never checkpoints the log, which is slow. After this many in a row, the thread does it."""
+QUEUE_IT = object()
 
 Kind = Literal["read", "write", "durable write", "watch", "close"]
 Outcome = tuple[asyncio.Future[Any], Any, Exception | None]
@@ -80,10 +81,17 @@ class DatabaseThread:
     async def do(
         self, kind: Kind, work: Callable[[sqlite3.Connection], T], subject: Hashable = None, *, alone: bool = False
     ) -> T:
-        """Return the result of `work`. Raises `StoreError` if the database fails. See `submit` for `alone`."""
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self.submit(Job(kind, work, subject, future), alone=alone)
-        return await future
+        """Return the result of `work`. Raises `StoreError` if the database fails.
+
+        `alone` says that the job is small and that no other session is at work, so it has nothing to share a
+        transaction with. If it need not wait, it then skips the queue, which saves two switches between threads.
+        """
+        job = Job(kind, work, subject)
+        if not alone or (result := self.try_directly(job)) is QUEUE_IT:
+            job.future = asyncio.get_running_loop().create_future()
+            self.submit(job)
+            result = await job.future
+        return cast(T, result)
 
     async def select(self, query: str, *values: object) -> list[Any]:
         """Return the rows of a query."""
@@ -94,42 +102,32 @@ class DatabaseThread:
         if self._running:
             await self.do("close", lambda db: None)
 
-    def submit(self, job: Job, *, alone: bool = False) -> None:
-        """Queue a job. Queued writes are done in their order.
-
-        `alone` says that the job is small and that no other session is at work, so it has nothing to share a
-        transaction with. If it need not wait, it then skips the queue, which saves two switches between threads.
-        """
-        if alone and self._do_directly(job):
-            return
+    def submit(self, job: Job) -> None:
+        """Queue a job. Queued writes are done in their order."""
         with self._starting:
             if not self._running:
                 threading.Thread(target=self._run, name="regnexe-sqlite", daemon=True).start()
                 self._running = True
             self._queue.put(job)
 
-    def _do_directly(self, job: Job) -> bool:
-        """Do a job in the caller's thread, or return False if it might be slow."""
+    def try_directly(self, job: Job) -> object:
+        """Do a job in the caller's thread and return its result, or return `QUEUE_IT` if it might be slow."""
         if self._direct_writes >= MAX_DIRECT_WRITES:
             self.submit(Job("read", checkpoint))
-            return False
+            return QUEUE_IT
         if (job.kind == "durable write" and not self._syncs_quickly) or not self._in_use.acquire(blocking=False):
-            return False
-        result = failure = None
+            return QUEUE_IT
         try:
             if self._db is None:
-                return False
+                return QUEUE_IT
             db = self._connection(is_direct=True)
-            result = job.work(db) if job.kind == "read" else self._commit(db, [job])[0]
-        except Exception as error:
+            return job.work(db) if job.kind == "read" else self._commit(db, [job])[0]
+        except (sqlite3.Error, OSError) as error:
             if is_busy(error):
-                return False
-            failure = self._explain(error)
+                return QUEUE_IT
+            raise self._explain(error) from error
         finally:
             self._in_use.release()
-        if job.future:
-            _settle([(job.future, result, failure)])
-        return True
 
     def _run(self) -> None:
         while True:
