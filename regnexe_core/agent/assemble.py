@@ -230,6 +230,8 @@ def models_of(options: BuildOptions, settings: Settings, hooks: Hooks) -> Models
 def learned_examples(options: BuildOptions, settings: Settings) -> LearnedExamples | None:
     """Return a place for what search learns, or `None` if it is not to learn."""
     learns = settings.search_learns if options.search_learns is None else options.search_learns
+    if not isinstance(learns, bool):
+        raise RegnexeError(f"with_search takes learn=True or learn=False, not {learns!r}.")
     if not learns or options.marketplace is not None:
         return None
     if (method := options.search or settings.search or "words").partition(":")[0].strip().lower() not in RANKERS:

@@ -44,8 +44,12 @@ def for_reader(message: Message, reads: Sequence[str]) -> Message:
 
 
 def as_text(file: File) -> str:
-    """Return a text file's content, under a line that names the file."""
-    return f"Content of {json.dumps(file.name, ensure_ascii=False)}:\n{file.data.decode('utf-8-sig', 'replace')}"
+    """Return a text file's content under a line that names the file, or the reason why it cannot be read."""
+    name = json.dumps(file.name, ensure_ascii=False)
+    try:
+        return f"Content of {name}:\n{file.data.decode('utf-8-sig')}"
+    except UnicodeDecodeError:
+        return f"The content of {name} is not shown, because it is not UTF-8 text. Save it as UTF-8 to have it read."
 
 
 def as_base64(file: File) -> str:

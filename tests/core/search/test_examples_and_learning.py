@@ -155,3 +155,8 @@ def test_past_a_limit_the_oldest_goal_is_forgotten(monkeypatch, limit):
 def test_a_ranker_of_an_extension_cannot_learn():
     with pytest.raises(RegnexeError, match="words and semantic can learn"):
         RegnexeAgentBuilder().with_search("mine", learn=True).build()
+
+
+def test_learning_is_not_turned_on_by_a_text_such_as_no():
+    with pytest.raises(RegnexeError, match="learn=True or learn=False, not 'no'"):
+        RegnexeAgentBuilder().with_search(learn="no").build()
