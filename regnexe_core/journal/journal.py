@@ -108,7 +108,7 @@ class Journal:
             return self.store.append(key, state.length, texts, claim=claim, durable=durable, active=active)
         update = update_for(key, state, records)
         if isinstance(records[0], GoalSet) and state.root and snapshots.is_due(state, self._skipped):
-            update.snapshot = snapshots.take(state)
+            update.snapshot = snapshots.take(state, texts[0])
         return self._indexing.append(
             key, state.length, texts, claim=claim, durable=durable, active=active, index=update
         )
@@ -124,7 +124,7 @@ class Journal:
             snapshot, texts = await self._indexing.read_from_snapshot(self.key)
             if snapshot is None:
                 return texts
-            if (state := snapshots.restore(snapshot)) and self._may_skip(state.length):
+            if texts and (state := snapshots.restore(snapshot, texts[0])) and self._may_skip(state.length):
                 # The state is changed in place, because callers already hold a reference to it.
                 vars(self.state).update(vars(state))
                 self._skipped = state.length

@@ -1,7 +1,7 @@
 """Snapshots, which let a process open a long session without folding all of it.
 
 A snapshot is the state just before a goal, without the runs of earlier goals. It is only a cache: one that is damaged,
-or was written by another version, is ignored.
+is out of place or was written by another version is ignored.
 """
 
 import json
@@ -28,18 +28,18 @@ def is_due(state: SessionState, last_position: int) -> bool:
     return state.length - last_position >= max(MIN_RECORDS, len(state.conversation.messages) // 2)
 
 
-def take(state: SessionState) -> str:
-    """Return a snapshot, as ASCII text. The record that follows must be a goal."""
+def take(state: SessionState, next_record: str) -> str:
+    """Return a snapshot, as ASCII text. The record that follows it must be a goal."""
     # The task is left out, since that goal replaces it.
     conversation = vars(state.conversation) | {"task": None}
     body = to_json([state.length, state.title, state.texts, list(state.direct_ids), conversation])
-    return f"{_label(body)} {body}"
+    return f"{_label(body, next_record)} {body}"
 
 
-def restore(snapshot: str) -> SessionState | None:
+def restore(snapshot: str, next_record: str) -> SessionState | None:
     """Return the state in a snapshot, or None if the snapshot cannot be trusted."""
     label, _, body = snapshot.partition(" ")
-    if label != _label(body):
+    if label != _label(body, next_record):
         return None
     length, title, texts, direct_ids, conversation = json.loads(body)
     conversation["messages"] = list(map(_message, conversation["messages"]))
@@ -49,8 +49,9 @@ def restore(snapshot: str) -> SessionState | None:
     )
 
 
-def _label(body: str) -> str:
-    return f"{VERSION}:{zlib.crc32(body.encode())}"
+def _label(body: str, next_record: str) -> str:
+    """The checksum covers the record that follows, and so ties the snapshot to its place in its own journal."""
+    return f"{VERSION}:{zlib.crc32((body + next_record).encode())}"
 
 
 def _message(fields: Json) -> Message:

@@ -58,11 +58,11 @@ class SQLiteStore:
         """Return the session's snapshot, if it has one, and the records after it."""
 
         def work(db: Connection) -> tuple[str | None, list[str]]:
-            query = f"SELECT position, snapshot FROM sessions JOIN snapshots ON session = id WHERE {KEY}"
+            query = f"SELECT position, CAST(snapshot AS BLOB) FROM sessions JOIN snapshots ON session = id WHERE {KEY}"
             with db:
                 db.execute("BEGIN")
                 position, snapshot = db.execute(query, blobs(*key)).fetchone() or (0, None)
-                return snapshot, _read(db, key, position)
+                return None if snapshot is None else snapshot.decode(errors="replace"), _read(db, key, position)
 
         return await self._thread.do("read", work, alone=HOLDERS.count() == 0)
 

@@ -53,10 +53,24 @@ def test_a_turn_reads_only_the_latest_records(session, model, path):
     assert [each.text for each in model.requests[-1].messages[-3:]] == ["Turn 19", "Fine.", "Last"]
 
 
-@pytest.mark.parametrize("spoilt", ["replace(snapshot, 'Fine', 'Vile')", "'9' || snapshot", "''"])
+@pytest.mark.parametrize(
+    "spoilt",
+    [
+        "snapshot = replace(snapshot, 'Fine', 'Vile')",
+        "snapshot = '9' || snapshot",
+        "snapshot = ''",
+        "snapshot = snapshot || CAST(x'ff' AS TEXT)",
+        "snapshot = x'ff'",
+        "position = position - 4",
+        "position = position + 1",
+        "position = position + 100",
+        "position = 'late'",
+    ],
+)
 def test_a_snapshot_that_is_damaged_or_of_another_version_is_ignored(session, model, path, spoilt):
     chat(session, model, 5)
-    assert sql(path, f"UPDATE snapshots SET snapshot = {spoilt} RETURNING 1")
+    assert sql(path, f"UPDATE snapshots SET {spoilt} RETURNING 1")
+    assert session.result().final_text == "Fine."
     session.invoke("Last")
     assert [each.text for each in model.requests[-1].messages[-4:]] == ["Fine.", "Turn 4", "Fine.", "Last"]
 
