@@ -54,7 +54,8 @@ def items(options: Mapping[str, Any], name: str) -> list[Any]:
     """Return an option that is a list. A lone string is refused, since it would be read letter by letter."""
     value = options.get(name) or ()
     if isinstance(value, str) or not isinstance(value, Iterable):
-        raise PluginError(f"has {name}={value!r}. Give a list: {name}=[{value!r}].")
+        example = f": {name}=[{value!r}]" if isinstance(value, str) or callable(value) else ""
+        raise PluginError(f"has {name}={value!r}. Give a list{example}.")
     return list(value)
 
 
@@ -65,6 +66,8 @@ def tags(options: Mapping[str, Any]) -> tuple[str, ...]:
 
 def strings(options: Mapping[str, Any], name: str) -> tuple[str, ...]:
     """Return an option that is a list of strings, without its repeats."""
+    if isinstance(options.get(name), Mapping):  # Reading it as a list would drop its values.
+        raise PluginError(f"has {name}={options[name]!r}. Give a list of strings, and not a mapping.")
     values = items(options, name)
     for value in values:
         if not isinstance(value, str) or not value.strip():

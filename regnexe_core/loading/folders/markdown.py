@@ -101,10 +101,10 @@ class MarkdownReader:
         denied, unknown = self._denied(document)
         written = denied_names(document.first(*_DENIAL_KEYS))
         fields["disallowed_tools"] = (*(id[:-1] if id[:-1] in written else id for id in denied), *unknown)
-        examples = document.first("examples")
+        aliases, examples = document.first("aliases"), document.first("examples")
         options |= {
             "model": self._own_model(path, kind, document),
-            "aliases": words(document.first("aliases")),
+            "aliases": words(aliases) if isinstance(aliases, str) else aliases,
             "examples": [examples] if isinstance(examples, str) else examples,
         }
         for option, keys in (("output_type", _OUTPUT_KEYS), ("strategy", ("strategy",))):

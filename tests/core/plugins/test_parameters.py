@@ -183,6 +183,8 @@ def test_a_typed_sub_agent_is_asked_again_until_its_answer_fits(builder):
         ({"strategy": {"max_rounds": 0}}, "1 or more"),
         ({"strategy": {"judge": "nowhere:model"}}, "strategy whose model cannot be used"),
         ({"examples": "One request"}, "Give a list"),
+        ({"examples": {"a": "parcel"}}, "not a mapping"),
+        ({"aliases": {"old": "new"}}, "not a mapping"),
     ],
 )
 def test_a_sub_agents_options_are_checked_at_load(options, message):
