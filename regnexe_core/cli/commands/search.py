@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from regnexe_core import SimpleMarketplace
 from regnexe_core.cli import output
 from regnexe_core.cli.commands.listing import as_json, table
 from regnexe_core.cli.options import SessionOptions
@@ -28,7 +29,11 @@ def search(
     if method:
         builder.with_search(method)
     with builder.build() as agent:
-        found = options.marketplace_of(agent).search(" ".join(query or ()), limit=limit, tags=tags)
+        marketplace, text = options.marketplace_of(agent), " ".join(query or ())
+        if isinstance(marketplace, SimpleMarketplace):  # Unlike a user's view, it must be told whose examples count.
+            found = marketplace.search(text, limit=limit, tags=tags, app_id=options.owner[0])
+        else:
+            found = marketplace.search(text, limit=limit, tags=tags)
         if options.json:
             output.json_result(as_json(agent, found))
         elif found:

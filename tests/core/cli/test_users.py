@@ -42,6 +42,14 @@ def test_a_user_without_the_role_cannot_list_find_show_or_call_a_capability():
     assert everything["weather.book"]["approvers"] == ["lead"]
 
 
+def test_search_uses_what_the_named_app_has_learned():
+    Path("regnexe.toml").write_text("search_learns = true")
+    with ModelServer([call("weather.get_weather", city="Oslo"), "Mild."]) as server:
+        succeeded(regnexe("run", "Walrus?", *WEATHER, "--app", "zoo", env=server.env))
+    found = {app: as_json("search", "walrus", *WEATHER, "--app", app) for app in ("zoo", "bank")}
+    assert ([each["capability_id"] for each in found["zoo"]], found["bank"]) == (["weather.get_weather"], [])
+
+
 def test_a_second_person_decides_and_the_audit_outlives_the_session():
     note = "Seen\n\x1b[2J\u2028"
     with ModelServer([call("weather.book", city="Oslo"), "Booked."]) as server:

@@ -87,6 +87,18 @@ def test_nothing_is_learned_unasked_or_from_a_failure():
         assert found(agent.marketplace) == []
 
 
+@pytest.mark.parametrize(
+    ("decide", "learned"), [(lambda a: a.approve(), ["post.track"]), (lambda a: a.respond("No."), [])]
+)
+def test_a_gated_call_teaches_only_if_its_tool_ran(decide, learned):
+    model = ScriptedModel([call("post.track"), "Done."])
+    with learner(model).with_interrupt_on({"post.track": True}).build() as agent:
+        session = agent.create_session()
+        session.invoke(GOAL)
+        assert session.resume([decide(each) for each in session.pending()]).status == "completed"
+        assert found(agent.marketplace) == learned
+
+
 def test_each_app_learns_apart_and_its_runs_are_offered_what_it_learned():
     filler = [Tool(name=f"tool_{number}", description="Fills.", handler=str) for number in range(45)]
     with learner(model := ScriptedModel()).with_tool(*filler).build() as agent:
