@@ -75,7 +75,7 @@ def print_recall(data, methods):
 
 def print_examples(data, methods):
     """Every other query is an example of its tool, and the rest are scored."""
-    print("\n| Set | Search | No examples | With examples | Halves swapped | Tools left without, before and after |")
+    print("\n| Set | Search | No examples | With examples | Halves swapped | Tools with none, before and after |")
     print("|---|---|---|---|---|---|")
     for folder in sorted(path.parent for path in data.glob("*/queries.jsonl")):
         tools, queries = read(folder / "tools.jsonl"), read(folder / "queries.jsonl")
