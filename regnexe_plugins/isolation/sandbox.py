@@ -52,22 +52,23 @@ def confined(
     """
     words = [find_bubblewrap(), "--unshare-all", "--unshare-user", "--disable-userns", "--die-with-parent"]
     words += ["--cap-drop", "ALL", *(["--share-net"] if network else [])]
-    for path in dict.fromkeys([*_SYSTEM, *(_FOR_THE_NETWORK if network else ())]):
-        words += ["--ro-bind-try", path, path]
-    for name, file in _stand_ins().items():
-        if not (network and name in _FOR_THE_NETWORK):
-            words += ["--ro-bind", str(file), name]
     words += ["--proc", "/proc", "--dev", "/dev"]
     for scratch in ("/tmp", "/dev/shm"):
         words += ["--size", str(SCRATCH_BYTES), "--tmpfs", scratch]
 
     # The folders that lead to a mount in /tmp are made read-only. A write there must fail, not vanish with /tmp.
-    paths = [cwd, *(mount.path for mount in (*own, *granted))]
+    paths = [cwd, Path(sys.base_prefix), *(mount.path for mount in (*own, *granted))]
     frames = {Path(*path.parts[:3]) for path in paths if path.parts[:2] == ("/", "tmp") and len(path.parts) > 2}
     frames = {frame for frame in frames if not any(frame.is_relative_to(each.path) for each in (*own, *granted))}
     hidden = list(_hidden(granted, cwd))
     for frame in frames:
         words += ["--tmpfs", str(frame)]
+    # These come after /tmp, since Python itself may be installed there.
+    for path in dict.fromkeys([*_SYSTEM, *(_FOR_THE_NETWORK if network else ())]):
+        words += ["--ro-bind-try", path, path]
+    for name, file in _stand_ins().items():
+        if not (network and name in _FOR_THE_NETWORK):
+            words += ["--ro-bind", str(file), name]
     words += ["--dir", str(cwd), *_binds(granted)]
     for secret in hidden:
         words += ["--tmpfs", str(secret)] if secret.is_dir() else ["--ro-bind", os.devnull, str(secret)]
