@@ -32,6 +32,7 @@ from regnexe_core.marketplace.tool_sources import ToolSources
 from regnexe_core.plugins.descriptors import PluginDescriptor, all_ids, code_of
 from regnexe_core.plugins.strategy import PlanAndReflect, read_strategy
 from regnexe_core.plugins.tools import ToolContext
+from regnexe_core.protocols import implements
 from regnexe_core.runtime.capabilities.offer import FIRST_OFFER
 from regnexe_core.runtime.context import AgentServices, RoleSource
 from regnexe_core.runtime.dependencies import Factories, missing_factories, takes_context
@@ -122,7 +123,7 @@ def assemble(options: BuildOptions, settings: Settings) -> RegnexeAgent:
     closers: list[Callable[[], Awaitable[None]]] = [models.aclose, threads.aclose]
     if engine and engine is not options.engine:
         closers.append(engine.aclose)
-    if isinstance(marketplace, ChecksChanges) and not options.runs_nothing:
+    if implements(marketplace, ChecksChanges) and not options.runs_nothing:
         closers.append(_guard_changes(marketplace, services, configs, models))
     return RegnexeAgent(services, closers if store is choice else [*closers, store.aclose])
 
@@ -151,7 +152,7 @@ def _guard_changes(
             raise PluginError("\n".join(mistakes))
         # A version that could not start must not take the place of one that works.
         for plugin in arriving:
-            if isinstance(marketplace, TracksPlugins) and marketplace.find_plugin(plugin.plugin_id):
+            if implements(marketplace, TracksPlugins) and marketplace.find_plugin(plugin.plugin_id):
                 check_set_up(plugin, configs, models)
         rules.check_change(arriving, installed)
         disabled = []

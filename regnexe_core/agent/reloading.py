@@ -22,6 +22,7 @@ from regnexe_core.hooks import Hooks
 from regnexe_core.loading.loaded import Loaded
 from regnexe_core.marketplace.protocol import ReplacesPlugins, installed_plugins
 from regnexe_core.plugins.descriptors import PluginDescriptor, all_capabilities
+from regnexe_core.protocols import implements
 
 logger = logging.getLogger("regnexe")
 POLL_SECONDS = 0.5
@@ -51,7 +52,7 @@ class PluginWatcher:
         *,
         report: Callable[[str], object] = logger.warning,
     ) -> None:
-        if not isinstance(agent.marketplace, ReplacesPlugins):
+        if not implements(agent.marketplace, ReplacesPlugins):
             raise RegnexeError("Plugins cannot be reloaded: this agent's marketplace has no replace().")
         self._marketplace, self._make_builder, self._report = agent.marketplace, make_builder, report
         self._lock, self._stop = threading.Lock(), threading.Event()

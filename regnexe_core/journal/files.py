@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from regnexe_core.errors import SessionError
 from regnexe_core.journal.store import SessionKey, Store
 from regnexe_core.plugins.files import File
+from regnexe_core.protocols import implements
 
 
-@runtime_checkable
 class StoresFiles(Protocol):
     """What a store adds to `Store` if its sessions can have files.
 
@@ -38,7 +38,7 @@ async def save_files(store: Store, key: SessionKey, files: Sequence[File]) -> No
 async def load_file(store: Store, key: SessionKey, digest: str) -> bytes:
     """Return the bytes of one of a session's files. Raises `SessionError` if the session has no such file."""
     is_digest = re.fullmatch("[0-9a-f]{64}", digest)
-    data = await store.load_file(key, digest) if is_digest and isinstance(store, StoresFiles) else None
+    data = await store.load_file(key, digest) if is_digest and implements(store, StoresFiles) else None
     if data is None:
         raise SessionError(f"Session {key.session_id!r} has no file {digest[:64]!r}.")
     return data
@@ -46,7 +46,7 @@ async def load_file(store: Store, key: SessionKey, digest: str) -> bytes:
 
 def file_store(store: Store) -> StoresFiles:
     """Return the store as one that keeps files. Raises `SessionError`, which says what is missing, if it is not."""
-    if not isinstance(store, StoresFiles):
+    if not implements(store, StoresFiles):
         raise SessionError(
             f"The store {type(store).__name__} cannot keep files. Use one of the built-in stores, "
             "or give it the methods save_files and load_file of regnexe_core.extend.StoresFiles."

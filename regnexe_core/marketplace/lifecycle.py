@@ -17,6 +17,7 @@ from pydantic import BaseModel
 
 from regnexe_core.marketplace.protocol import Marketplace, TracksPlugins, installed_plugins
 from regnexe_core.plugins.descriptors import PluginDescriptor, code_of, required_plugin_ids
+from regnexe_core.protocols import implements
 
 logger = logging.getLogger("regnexe")
 Configure = Callable[[PluginDescriptor, type[BaseModel]], BaseModel]
@@ -55,7 +56,7 @@ class Activation:
 
     def __init__(self, configure: Configure, threads: Executor, marketplace: Marketplace | None = None) -> None:
         self._configure, self._threads, self._marketplace = configure, threads, marketplace
-        self._tracker = marketplace if isinstance(marketplace, TracksPlugins) else None
+        self._tracker = marketplace if implements(marketplace, TracksPlugins) else None
         # The keys are weak, so that the instance of a replaced plugin is freed once no call refers to it.
         self._started: WeakKeyDictionary[PluginDescriptor, dict[type | None, Future[_Started]]] = WeakKeyDictionary()
         self._open: list[tuple[PluginDescriptor, Any]] = []

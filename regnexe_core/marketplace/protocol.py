@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, PluginDescriptor, plugin_of
+from regnexe_core.protocols import implements
 
 ChangeCheck = Callable[[Sequence[PluginDescriptor]], Sequence[str] | None]
 """Takes the plugins that are about to be installed or to replace others. Raises `PluginError` to refuse them.
@@ -60,7 +61,6 @@ class Marketplace(Protocol):
         """Return the best matches for any text, best first, among those that have all of `tags`."""
 
 
-@runtime_checkable
 class ChecksChanges(Protocol):
     """Optional for a marketplace: it lets an agent refuse a plugin that would break one of the agent's rules."""
 
@@ -68,7 +68,6 @@ class ChecksChanges(Protocol):
         """Call `check` before each install or replacement takes effect. Return a function that removes the check."""
 
 
-@runtime_checkable
 class ReplacesPlugins(Marketplace, Protocol):
     """A marketplace that can also upgrade plugins while agents run, as `SimpleMarketplace` can."""
 
@@ -80,7 +79,6 @@ class ReplacesPlugins(Marketplace, Protocol):
         """
 
 
-@runtime_checkable
 class TracksPlugins(Protocol):
     """Optional for a marketplace: it knows its plugins, and not only their enabled capabilities.
 
@@ -103,6 +101,6 @@ class TracksPlugins(Protocol):
 
 def installed_plugins(marketplace: Marketplace) -> list[PluginDescriptor]:
     """Return the plugins of any marketplace, as far as it can tell."""
-    if isinstance(marketplace, TracksPlugins):
+    if implements(marketplace, TracksPlugins):
         return marketplace.plugins()
     return list({each.plugin_id: plugin_of(each) for each in marketplace.capabilities()}.values())

@@ -16,6 +16,7 @@ from regnexe_core.plugins.collector import Collector
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType, PluginDescriptor, all_ids, plugin_of
 from regnexe_core.plugins.members import found_tool
 from regnexe_core.plugins.tools import Prompt, Tool
+from regnexe_core.protocols import implements
 
 logger = logging.getLogger("regnexe")
 RuleCheck = Callable[[Iterable[str], Sequence[str]], list[str]]
@@ -36,7 +37,7 @@ class ToolSources:
         built_with: Sequence[PluginDescriptor],
     ) -> None:
         self._marketplace, self._activation, self._unmatched_rules = marketplace, activation, unmatched_rules
-        self._tracker = marketplace if isinstance(marketplace, TracksPlugins) else None
+        self._tracker = marketplace if implements(marketplace, TracksPlugins) else None
         self._built_with = () if self._tracker else built_with
         self._listed: dict[PluginDescriptor, Sequence[Tool]] = {}
         self._down: dict[PluginDescriptor, Problem] = {}

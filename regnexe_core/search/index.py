@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 from regnexe_core.plugins.descriptors import CapabilityDescriptor, CapabilityType
+from regnexe_core.protocols import implements
 from regnexe_core.search.learning import MAX_APPS, Examples, LearnedExamples
 
 _PUNCTUATION = re.compile(r"[\W_]+")
@@ -31,7 +32,6 @@ class ExampleIndex(Protocol):
         """Replace the examples of these capabilities. An empty tuple removes a capability."""
 
 
-@runtime_checkable
 class LearningRanker(Ranker, Protocol):
     """A ranker that can also count learned examples, as both built-in ones can."""
 
@@ -105,7 +105,7 @@ class Index:
         """Return the ranker's `rank`, with the app's learned examples if it has any, brought up to date."""
         examples = self._learned and self._learned.of(app_id)
         app = self._apps.pop(app_id, None)
-        if not examples or not isinstance(self._ranker, LearningRanker):
+        if not examples or not implements(self._ranker, LearningRanker):
             return self._ranker.rank
         app = app or _AppIndex(self._ranker.example_index())
         if app.source is not examples:

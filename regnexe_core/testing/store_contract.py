@@ -13,6 +13,7 @@ from regnexe_core.journal.files import StoresFiles
 from regnexe_core.journal.index import ApprovalRow, Indexing, IndexUpdate, is_indexing
 from regnexe_core.journal.store import Claim, SessionKey, Store
 from regnexe_core.models.messages import Usage
+from regnexe_core.protocols import implements
 
 _PATIENCE_SECONDS = 60
 _ODD_TEXTS = ("", "a", "A", "a ", "a\0", "a\0b", "\ud83d", "\ud83d\ude00", "😀", "é", "e\u0301", "%", "'", "1", "01")
@@ -245,18 +246,18 @@ class StoreContract:
     @_test
     async def test_file_belongs_to_the_sessions_that_saved_it(self, store: Store, key: SessionKey) -> None:
         """A store with files gives a file only to the sessions that saved it."""
-        if not isinstance(store, StoresFiles):
+        if not implements(with_files := store, StoresFiles):
             _skip("The store does not keep files.")
         files = {hashlib.sha256(data).hexdigest(): data for data in (b"", os.urandom(2_000_000))}
         other, stranger = key._replace(session_id="other"), key._replace(user_id="bob")
-        await asyncio.gather(*(store.save_files(each, files) for each in (key, key, other)))
+        await asyncio.gather(*(with_files.save_files(each, files) for each in (key, key, other)))
         assert await store.sessions(key.app_id) == []
         assert await store.append(key, 0, ["a"])
         assert await store.delete(key)
         for digest, data in files.items():
-            assert [await store.load_file(each, digest) for each in (key, other, stranger)] == [None, data, None]
+            assert [await with_files.load_file(each, digest) for each in (key, other, stranger)] == [None, data, None]
         assert not await store.delete(other)
-        assert [await store.load_file(other, digest) for digest in files] == [None, None]
+        assert [await with_files.load_file(other, digest) for digest in files] == [None, None]
 
     @_test
     async def test_index_is_written_with_the_records_or_not_at_all(self, store: Store, key: SessionKey) -> None:

@@ -13,6 +13,7 @@ from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.records import RunFinished
 from regnexe_core.journal.state import Run
 from regnexe_core.journal.store import Claim, SessionKey
+from regnexe_core.protocols import implements
 from regnexe_core.runtime.context import AgentServices, RunContext
 from regnexe_core.runtime.engine import Broadcasting
 from regnexe_core.runtime.events import Emitter
@@ -138,7 +139,7 @@ class Worker:
             journal, store = Journal.recent(self._services.store, key), self._services.store
             await journal.refresh()
             session = _OpenSession(
-                journal, Emitter([Publisher(store, journal)] if isinstance(store, Broadcasting) else [])
+                journal, Emitter([Publisher(store, journal)] if implements(store, Broadcasting) else [])
             )
         self._open[key] = session
         self._open.move_to_end(key)

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from regnexe_core.concurrency.tasks import call_on_loop
 from regnexe_core.journal.journal import Journal
 from regnexe_core.journal.store import SessionKey
+from regnexe_core.protocols import implements
 from regnexe_core.runtime.context import AgentServices
 from regnexe_core.runtime.engine import Broadcasting
 from regnexe_core.runtime.events import Event, Follower, events_of, position_of, run_event
@@ -64,7 +65,7 @@ async def _live_events(services: AgentServices, key: SessionKey, on_live: Follow
         for length, event in unpacked(key, message):
             on_live(length, event)
 
-    if services.engine and isinstance(services.store, Broadcasting):
+    if services.engine and implements(services.store, Broadcasting):
         async with services.store.subscribe(key, on_message):
             yield
         return
