@@ -224,3 +224,15 @@ def test_listing_starts_no_process(monkeypatch):
     with builder(env=["ACME_REGION"]).build() as agent:
         assert agent.marketplace.search("count words")[0].capability_id == "probe.counter"
         assert agent.marketplace.find_plugin("probe").grants["env"] == ["ACME_REGION"]
+
+
+def test_a_python_that_is_installed_under_tmp_is_seen_in_the_sandbox(tmp_path):
+    (program := tmp_path / "python/bin/python3").parent.mkdir(parents=True)
+    program.write_text("Seen.")
+    host = f"""
+import pathlib, subprocess, sys
+sys.base_prefix = {str(tmp_path / "python")!r}
+from regnexe_plugins.isolation.sandbox import confined
+subprocess.run(confined(["cat", {str(program)!r}], own=[], granted=[], network=False, cwd=pathlib.Path.cwd()))
+"""
+    assert subprocess.check_output([sys.executable, "-c", host], text=True) == "Seen."
