@@ -64,6 +64,10 @@ def _indexing(store: Store) -> Indexing:
     return store if is_indexing(store) else _skip("The store has no index.")
 
 
+def _with_files(store: Store) -> StoresFiles:
+    return store if implements(store, StoresFiles) else _skip("The store does not keep files.")
+
+
 def _row(id: str, at: float, topic: str = "t", *, decided: bool = False, outlives: bool = False) -> ApprovalRow:
     return ApprovalRow(id, decided, at, topic, outlives, f"{id}@{at}")
 
@@ -246,8 +250,7 @@ class StoreContract:
     @_test
     async def test_file_belongs_to_the_sessions_that_saved_it(self, store: Store, key: SessionKey) -> None:
         """A store with files gives a file only to the sessions that saved it."""
-        if not implements(with_files := store, StoresFiles):
-            _skip("The store does not keep files.")
+        with_files = _with_files(store)
         files = {hashlib.sha256(data).hexdigest(): data for data in (b"", os.urandom(2_000_000))}
         other, stranger = key._replace(session_id="other"), key._replace(user_id="bob")
         await asyncio.gather(*(with_files.save_files(each, files) for each in (key, key, other)))
