@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from regnexe_core.errors import SessionError
 from regnexe_core.journal.store import SessionKey, Store
@@ -10,6 +10,7 @@ from regnexe_core.plugins.files import File
 from regnexe_core.protocols import implements
 
 
+@runtime_checkable
 class StoresFiles(Protocol):
     """What a store adds to `Store` if its sessions can have files.
 
